@@ -30,8 +30,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let maps = plan.namespaces.id_maps.as_ref();
         for argument in command::arguments(&scaffold, Path::new("/bin/runbw"), &caller, maps) {
             let word = argument.to_str().unwrap_or("/");
-            let own = "--userns --cap-add ALL --uid --gid --dev-bind --ro-bind --chdir --clearenv \
-                       --args -- courier";
+            let own = "--userns --cap-add ALL --uid --gid --dev-bind --ro-bind --dir --chdir \
+                       --clearenv --args -- courier";
             let is_own = own.split(' ').any(|own| own == word) || word.parse::<u32>().is_ok();
             assert!(is_own || (word.starts_with('/') && !word.contains('\0')), "{word:?}");
         }
