@@ -21,9 +21,9 @@ fn variables(count: usize) -> Vec<String> {
 }
 
 fn add_mounts(bundle: &mut Bundle, count: usize) {
-    bundle.mount("tmpfs", "tmpfs", "/mnt", &[]);
+    bundle.tmpfs("/mnt", &[]);
     for n in 0..count {
-        bundle.mount("tmpfs", "tmpfs", &format!("/mnt/{n}"), &[]);
+        bundle.tmpfs(&format!("/mnt/{n}"), &[]);
     }
 }
 
@@ -158,7 +158,7 @@ fn cost_grows_linearly() {
             for n in 0..count {
                 let source = bundle.dir.join(format!("sources/{n}"));
                 std::fs::create_dir_all(&source).unwrap();
-                bundle.mount("bind", source.to_str().unwrap(), &format!("/dev/{n}"), &["bind"]);
+                bundle.bind(source.to_str().unwrap(), &format!("/dev/{n}"), &["bind"]);
             }
         }),
         ("seccomp rules", [100, 1000, 10_000], add_seccomp_rules),
@@ -285,7 +285,7 @@ fn awkward_paths_are_only_paths() {
             host.write(format!("{text}/{text}/file"), "found");
             bundle.dir = host.dir.join(text);
             bundle.set("/root/path", &plain.rootfs).set("/process/cwd", &to);
-            bundle.mount("bind", text, &to, &["bind"]);
+            bundle.bind(text, &to, &["bind"]);
             bundle.mount("tmpfs", text, &format!("{to}/{text}"), &[]);
             bundle.args(&["sh", "-ec", r#"cat file; touch new "./$0/new""#, text]).save();
             let (root, dir) = (format!("--root={text}/state"), format!("--bundle={text}"));
@@ -316,7 +316,7 @@ fn nul_cannot_split_a_value_into_arguments() {
         let (plain, text) = (host.bundle("c"), "/tmp\0--version");
         let mut bundles = [(); 4].map(|()| plain.clone());
         bundles[0].env(&format!("A={text}"));
-        bundles[1].mount("bind", text, "/mnt", &["bind"]);
+        bundles[1].bind(text, "/mnt", &["bind"]);
         bundles[2].set("/root/path", text);
         bundles[3].args(&["echo", text]);
         for bundle in &bundles {
@@ -339,7 +339,7 @@ fn assert_plain_lines(text: &str, count: usize) {
 fn awkward_text_is_one_line_of_the_log() {
     isolated(&[User], |host| {
         let (mut bundle, text) = (host.bundle("c"), AWKWARD.concat());
-        bundle.mount("bind", &format!("/missing{text}"), &text, &["bind"]).save();
+        bundle.bind(&format!("/missing{text}"), &text, &["bind"]).save();
         for format in ["text", "json"] {
             for id in ["c", &format!("c{text}")] {
                 let log = host.write("log", "");

@@ -190,7 +190,7 @@ fn mounts(host: &Host, bundle: &mut Bundle, dice: &mut Dice) {
             options.extend(dice.options(&[&[propagation, &["tmpcopyup"; 4]].concat()]));
             // runc applies `ro` at the end, to whatever is on top by then.
             places.retain(|place| *place != to || !options.contains(&"ro"));
-            bundle.mount("tmpfs", "tmpfs", to, &options);
+            bundle.tmpfs(to, &options);
             continue;
         }
         let source = dice.one_of(&SOURCES);
@@ -203,10 +203,10 @@ fn mounts(host: &Host, bundle: &mut Bundle, dice: &mut Dice) {
             "restricted" if locked => vec!["nosuid", "nodev"],
             _ => dice.options(&[&["nosuid", "suid", "rnosuid"], &["nodev", "dev"]]),
         });
-        bundle.mount("bind", &host.mkdir(source), to, &options);
+        bundle.bind(&host.mkdir(source), to, &options);
     }
     if dice.one_in(2) {
-        bundle.mount("bind", &host.write("plain/file", ""), "/etc/new/file", &["bind", "ro"]);
+        bundle.bind(&host.write("plain/file", ""), "/etc/new/file", &["bind", "ro"]);
     }
     let paths = ["/proc/irq", "/proc/keys", "/proc/missing", "/sys/firmware", "/etc/group"];
     bundle.set("/linux/maskedPaths", dice.some_of(&paths));

@@ -109,6 +109,14 @@ impl Bundle {
         self.push("/mounts", mount(kind, source, to, options))
     }
 
+    pub fn bind(&mut self, source: &str, to: &str, options: &[&str]) -> &mut Self {
+        self.mount("bind", source, to, options)
+    }
+
+    pub fn tmpfs(&mut self, to: &str, options: &[&str]) -> &mut Self {
+        self.mount("tmpfs", "tmpfs", to, options)
+    }
+
     pub fn without_mount(&mut self, destination: &str) -> &mut Self {
         self.field("/mounts").as_array_mut().unwrap().retain(|m| m["destination"] != destination);
         self
@@ -130,7 +138,7 @@ impl Bundle {
     /// Shares the host's pids. An ordinary user cannot mount a proc for them, and binds the host's.
     pub fn without_pid_namespace(&mut self) -> &mut Self {
         if !self.host.is_root() {
-            self.without_mount("/proc").mount("bind", "/proc", "/proc", &["rbind"]);
+            self.without_mount("/proc").bind("/proc", "/proc", &["rbind"]);
         }
         self.without_namespace("pid")
     }
@@ -138,6 +146,10 @@ impl Bundle {
     /// Gives the container a user namespace with these ranges for both uids and gids.
     pub fn map_ids(&mut self, ranges: Value) -> &mut Self {
         self.namespace("user").set("/linux/uidMappings", &ranges).set("/linux/gidMappings", ranges)
+    }
+
+    pub fn without_id_maps(&mut self) -> &mut Self {
+        self.unset("/linux/uidMappings").unset("/linux/gidMappings")
     }
 
     /// Compiles a C program into the root as `/bin/<name>`.

@@ -9,7 +9,7 @@ use std::{env, fs, process::Command, rc::Rc};
 use rustix::mount::{self, MountFlags, MountPropagationFlags};
 
 use super::isolation::cgroups_under;
-use super::{Bundle, Call, comes_true, optional_fixture, read};
+use super::{Bundle, Call, comes_true, eventually, optional_fixture, read};
 
 /// The first of the 65,536 subordinate uids and gids of [`Caller::Subordinate`].
 pub const SUBORDINATE_IDS: u32 = 700_000;
@@ -166,6 +166,11 @@ impl Host {
         self.call("sh").args(["-ec", script]).env("RUNTIME", &self.binary)
     }
 
+    /// [`Self::sh`], as root of new user and mount namespaces, which is how rootless podman calls.
+    pub fn sh_in_user_namespace(&self, script: &str) -> Call {
+        self.call("unshare").args(["-Urm", "sh", "-ec", script]).env("RUNTIME", &self.binary)
+    }
+
     /// Runs a script as root. The mounts that exist afterwards do not count as left behind.
     #[track_caller]
     pub fn admin(&self, script: &str) -> String {
@@ -223,6 +228,19 @@ impl Host {
         let command_line = |pid| fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
         let described = |pid| (pid, String::from_utf8_lossy(&command_line(pid)).replace('\0', " "));
         others.filter(|&pid| is_alive(pid)).map(described).collect()
+    }
+
+    /// The living processes with exactly this command line.
+    pub fn pids_of(&self, command: &str) -> Vec<i32> {
+        let matching = self.processes().into_iter().filter(|(_, line)| line.trim_end() == command);
+        matching.map(|(pid, _)| pid).collect()
+    }
+
+    /// Waits until there is one of [`Self::pids_of`], and gives it.
+    #[track_caller]
+    pub fn wait_for_process(&self, command: &str) -> i32 {
+        eventually(&format!("{command:?} runs"), || !self.pids_of(command).is_empty());
+        self.pids_of(command)[0]
     }
 
     /// The directories of the cgroups below `cgroup`, in every hierarchy.

@@ -160,10 +160,6 @@ fn list_exec_and_kill_work_on_the_container() {
     })
 }
 
-fn wait_for_sleep(host: &Host) {
-    eventually("it sleeps", || host.processes().iter().any(|(_, line)| line == "sleep 600 "));
-}
-
 #[test]
 fn an_interrupt_ends_it_unless_the_program_handles_that() {
     isolated(ROOTLESS, |host| {
@@ -177,7 +173,7 @@ fn an_interrupt_ends_it_unless_the_program_handles_that() {
             (sh(host, "-v /usr/bin/catatonit:/tini --entrypoint /tini oci:app --", handled), 7),
         ] {
             let mut run = call.spawn();
-            wait_for_sleep(host);
+            host.wait_for_process("sleep 600");
             run.signal(Signal::INT);
             let outcome = run.wait();
             assert_eq!(outcome.code, code, "{outcome:?}");
@@ -198,7 +194,7 @@ fn ctrl_c_on_a_terminal_ends_it() {
             let mut call = host.call("script").args(["-qec", &line, "/dev/null"]);
             call.command.stdin(Stdio::piped());
             let mut run = call.spawn();
-            wait_for_sleep(host);
+            host.wait_for_process("sleep 600");
             let mut keyboard = run.child.stdin.take().unwrap();
             keyboard.write_all(b"\x03").unwrap();
             assert_eq!(run.wait().code, 130, "{line}");

@@ -124,7 +124,6 @@ fn wrong_process_fields_are_named() {
             json!([
                 ["/process/args", [], "process.args"],
                 ["/process/args", "sh", "process.args"],
-
                 ["/process/cwd", "relative", "process.cwd"],
                 ["/process/cwd", "/etc/passwd", "/etc/passwd"],
                 ["/process/user/uid", -1, "process.user.uid"],
@@ -204,12 +203,12 @@ fn what_the_spec_forbids_is_refused() {
         assert_each_refused(
             host,
             json!([
-                            ["/process/rlimits", [limit, limit], "RLIMIT_NOFILE"],
-                            ["/hooks/prestart", [{"path": "true"}], "hooks.prestart[0]"],
-                            ["/hooks/prestart", [{"path": "/bin/true", "timeout": 0}], "timeout"],
-                            ["/ociVersion", "2.0.0", "ociVersion"],
-            ["/process/args/1", "a\u{0}b", "process.args"],
-                        ]),
+                ["/process/rlimits", [limit, limit], "RLIMIT_NOFILE"],
+                ["/hooks/prestart", [{"path": "true"}], "hooks.prestart[0]"],
+                ["/hooks/prestart", [{"path": "/bin/true", "timeout": 0}], "timeout"],
+                ["/ociVersion", "2.0.0", "ociVersion"],
+                ["/process/args/1", "a\u{0}b", "process.args"],
+            ]),
         );
     });
 }
@@ -266,7 +265,7 @@ fn pid_file_that_cannot_be_written_fails_create() {
 }
 
 #[test]
-fn wrong_usage_fails() {
+fn unknown_verb_or_option_or_wrong_count_of_arguments_fails() {
     test(BOTH, |host| {
         for args in [
             &["fly"][..],

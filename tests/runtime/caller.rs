@@ -10,10 +10,7 @@ fn assert_same_container(host: &Host, prefix: &str, suffix: &str) {
         "umask; {}; stat -c %a /new /new/dir /dev/null; {LIST_DESCRIPTORS}",
         status_of("SigBlk|SigIgn")
     );
-    bundle
-        .mount("tmpfs", "tmpfs", "/new/dir", &[])
-        .sh(&format!("exec >/seen; {show}; exit 3"))
-        .save();
+    bundle.tmpfs("/new/dir", &[]).sh(&format!("exec >/seen; {show}; exit 3")).save();
     let seen = |script: &str| {
         let outcome = host.sh(script).outcome();
         assert_eq!(outcome.code, 3, "{outcome:#?}");
@@ -185,21 +182,23 @@ fn bwrap_that_is_missing_or_too_old_is_named_with_what_to_install() {
     });
 }
 
+/// Gives the bundle `c` to a user of the test's own, since a quota of keys belongs to a uid across
+/// namespaces. Returns a way to call programs as that user.
+fn user_with_own_quota(host: &Host, uid: u32) -> impl Fn() -> Call {
+    let mut bundle = bundle_with_probe(host);
+    bundle.map_ids(json!([{"containerID": 0, "hostID": uid, "size": 1}]));
+    bundle.unset("/linux/cgroupsPath").sh("echo ran").save();
+    host.admin(&format!("chown -hR {uid}:{uid} c"));
+    let options = format!("--reuid={uid} --regid={uid} --clear-groups");
+    move || host.call("setpriv").args(options.split(' '))
+}
+
 #[test]
 fn used_up_keyring_quota_is_named_with_its_cure() {
     test(ROOT, |host| {
-        // The quota belongs to a uid, across namespaces, so this test has a uid of its own.
-        let mut bundle = bundle_with_probe(host);
-        bundle
-            .map_ids(json!([{"containerID": 0, "hostID": 4244, "size": 1}]))
-            .unset("/linux/cgroupsPath")
-            .sh("echo ran")
-            .save();
-        host.admin("chown -hR 4244:4244 c");
+        let user = user_with_own_quota(host, 4244);
         let run = |options: &str| {
-            let user =
-                host.call("setpriv").args(["--reuid=4244", "--regid=4244", "--clear-groups"]);
-            let user = user.args(["c/rootfs/bin/probe", "out-of-keys"]).arg(&host.binary);
+            let user = user().args(["c/rootfs/bin/probe", "out-of-keys"]).arg(&host.binary);
             user.args(format!("--root c/state run -b c {options} c").split_whitespace()).outcome()
         };
         let outcome = run("");
@@ -217,11 +216,7 @@ fn used_up_keyring_quota_does_not_stop_a_caller_without_a_keyring() {
         if read("/proc/keys").lines().any(|key| key.contains(" 0     0 keyring   _ses:")) {
             return skip("the test's caller has a session keyring");
         }
-        let mut bundle = bundle_with_probe(host);
-        bundle.map_ids(json!([{"containerID": 0, "hostID": 4245, "size": 1}]));
-        bundle.unset("/linux/cgroupsPath").sh("echo ran").save();
-        host.admin("chown -hR 4245:4245 c");
-        let user = || host.call("setpriv").args(["--reuid=4245", "--regid=4245", "--clear-groups"]);
+        let user = user_with_own_quota(host, 4245);
         let hoard = ["c/rootfs/bin/probe", "out-of-keys", "sh", "-c", "echo full; exec sleep 1000"];
         user().args(hoard).spawn().wait_for("full");
         let run = user().arg(&host.binary).args(["--root", "c/state", "run", "-b", "c", "c"]);

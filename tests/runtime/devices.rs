@@ -84,12 +84,7 @@ fn bound_dev_is_left_as_it_is() {
         let mut bundle = host.bundle("c");
         host.write("dev/mine", "");
         host.admin("mknod -m 666 dev/null c 1 3");
-        bundle.without_mount("/dev").without_mount("/dev/pts").mount(
-            "bind",
-            "../dev",
-            "/dev",
-            &["rbind"],
-        );
+        bundle.without_mount("/dev").without_mount("/dev/pts").bind("../dev", "/dev", &["rbind"]);
         assert_eq!(bundle.sh("ls /dev").run().ok(), "mine\nnull");
     });
 }

@@ -148,9 +148,6 @@ fn passwd_that_is_a_fifo_or_endless_or_huge_gives_the_root_as_home() {
 fn home_comes_from_a_passwd_that_is_mounted_in() {
     test(BOTH, |host| {
         let passwd = host.write("passwd", "root:x:0:0::/mounted:/bin/sh\n");
-        assert_eq!(
-            home(host.bundle("c").mount("bind", &passwd, "/etc/passwd", &["bind"])),
-            "/mounted"
-        );
+        assert_eq!(home(host.bundle("c").bind(&passwd, "/etc/passwd", &["bind"])), "/mounted");
     });
 }

@@ -6,12 +6,7 @@ use crate::prelude::*;
 fn explain_shows_the_command_the_mounts_in_order_and_the_isolation() {
     test(BOTH, |host| {
         let mut bundle = host.bundle("c");
-        bundle.mount("tmpfs", "tmpfs", "/zebra", &[]).mount(
-            "bind",
-            &host.mkdir("data"),
-            "/aardvark",
-            &["bind", "ro"],
-        );
+        bundle.tmpfs("/zebra", &[]).bind(&host.mkdir("data"), "/aardvark", &["bind", "ro"]);
         bundle.capabilities(&["CAP_KILL"]).save();
         let text = host.runtime(&["explain", "--bundle", "c"]).ok();
         for words in ["bwrap", "--clearenv --args 4", &host.mkdir("data"), "network", "CAP_KILL"] {
@@ -34,7 +29,7 @@ fn explain_shows_names_and_never_values() {
 #[test]
 fn explain_changes_nothing() {
     test(BOTH, |host| {
-        host.bundle("c").mount("tmpfs", "tmpfs", "/new", &[]).sh("touch /ran").save();
+        host.bundle("c").tmpfs("/new", &[]).sh("touch /ran").save();
         host.runtime(&["explain", "-b", "c"]).ok();
         assert!(!exists("c/rootfs/new") && !exists("c/rootfs/ran"));
         host.assert_nothing_left();
@@ -54,7 +49,7 @@ fn explain_lets_no_text_steer_the_terminal() {
     test(BOTH, |host| {
         let odd = "/a\x1b[2Jb";
         host.bundle("c")
-            .mount("bind", &host.mkdir(&odd[1..]), odd, &["bind"])
+            .bind(&host.mkdir(&odd[1..]), odd, &["bind"])
             .env(&format!("{odd}=1"))
             .args(&[odd])
             .save();

@@ -44,7 +44,7 @@ fn every_listed_mount_option_is_accepted() {
         for option in listed(host, "/mountOptions") {
             let mut mount = json!({"destination": format!("/m/{option}"), "type": "tmpfs", "source": host.dir, "options": [option]});
             if option == "remount" {
-                bundle.mount("tmpfs", "tmpfs", "/m/remount", &[]);
+                bundle.tmpfs("/m/remount", &[]);
             } else if option.ends_with("idmap") {
                 mount = json!({"destination": "/m/idmap", "source": "rootfs/etc", "options": ["bind", option], "uidMappings": map, "gidMappings": map});
             }

@@ -94,7 +94,7 @@ fn create_container_hook_finds_the_mounts_at_the_roots_host_path_and_can_add_one
     test(BOTH, |host| {
         let mut bundle = host.bundle("c");
         host.write("driver/lib", "from the host");
-        bundle.mount("tmpfs", "tmpfs", "/m", &[]).set("/root/readonly", true);
+        bundle.tmpfs("/m", &[]).set("/root/readonly", true);
         hook(
             &mut bundle,
             "createContainer",
@@ -123,7 +123,7 @@ fn prestart_hook_can_enter_the_container_before_the_pivot() {
     test(ROOT, |host| {
         let mut bundle = host.bundle("c");
         let enter = r#"pid=$(sed -E 's/.*"pid": ?([0-9]+).*/\1/'); nsenter -t $pid -m touch $PWD/../m/hooked"#;
-        hook(bundle.mount("tmpfs", "tmpfs", "/m", &[]), "prestart", enter);
+        hook(bundle.tmpfs("/m", &[]), "prestart", enter);
         assert_eq!(bundle.sh("ls /m").run().ok(), "hooked");
     });
 }

@@ -26,7 +26,7 @@ fn one_id_need_not_be_root() {
         bundle
             .map_ids(json!([range(1000, 4242, 1)]))
             .set("/process/user", json!({"uid": 1000, "gid": 1000}));
-        let container = bundle.mount("tmpfs", "tmpfs", "/new", &[]).start();
+        let container = bundle.tmpfs("/new", &[]).start();
         let script = format!("id -u; touch /new/file; {}", status_of("CapPrm|CapAmb"));
         assert_eq!(container.exec(&[], &script).ok(), "1000\n0000000000000000\n0000000000000000");
     });
@@ -56,7 +56,7 @@ fn config_written_for_root_runs_for_an_ordinary_user() {
 fn config_written_for_root_may_name_another_user() {
     test(USER, |host| {
         let mut bundle = host.bundle("c");
-        bundle.without_namespace("user").unset("/linux/uidMappings").unset("/linux/gidMappings");
+        bundle.without_namespace("user").without_id_maps();
         bundle.set("/process/user", json!({"uid": 1000, "gid": 100}));
         assert_eq!(bundle.sh("id -u; id -g").run().ok(), "1000\n100");
     });
@@ -115,12 +115,7 @@ fn bind_source_may_lie_where_the_containers_root_cannot_go() {
         let mut bundle = host.bundle("c");
         host.write("closed/open/file", "reached");
         host.admin("chmod 700 closed");
-        bundle.map_ids(json!([range(0, 100_000, 65536)])).mount(
-            "bind",
-            "../closed/open",
-            "/var",
-            &["bind"],
-        );
+        bundle.map_ids(json!([range(0, 100_000, 65536)])).bind("../closed/open", "/var", &["bind"]);
         assert_eq!(bundle.sh("cat /var/file").run().ok(), "reached");
     });
 }
@@ -142,7 +137,7 @@ fn mounts_belong_to_the_containers_root() {
             .map_ids(json!([range(0, SUBORDINATE_IDS, 65536)]))
             .push("/mounts/2/options", "gid=5");
         bundle
-            .mount("tmpfs", "tmpfs", "/var", &["uid=7"])
+            .tmpfs("/var", &["uid=7"])
             .sh("exec 3<>/dev/ptmx; stat -c %u:%g /dev /var /dev/pts/0");
         assert_eq!(bundle.run().ok(), "0:0\n7:0\n0:5");
     });
@@ -183,11 +178,11 @@ fn overlapping_ranges_are_refused() {
 fn root_of_a_user_namespace_runs_a_config_without_one() {
     test(USER, |host| {
         let mut bundle = host.bundle("c");
-        bundle.without_namespace("user").unset("/linux/uidMappings").unset("/linux/gidMappings");
+        bundle.without_namespace("user").without_id_maps();
         bundle.set("/linux/resources/devices", json!([{"allow": false, "access": "rwm"}]));
         bundle.set("/process/noNewPrivileges", false).sh("readlink /proc/self/ns/user").save();
         let output =
-            host.sh("unshare -rm sh -ec 'readlink /proc/self/ns/user; $RUNTIME run -b c c'").ok();
+            host.sh_in_user_namespace("readlink /proc/self/ns/user; $RUNTIME run -b c c").ok();
         let (callers, containers) = output.split_once('\n').unwrap();
         assert_eq!(callers, containers);
     });

@@ -18,7 +18,7 @@ fn writable(bundle: &mut Bundle, dirs: &str) -> String {
 fn root_is_writable_unless_it_is_read_only() {
     test(BOTH, |host| {
         let mut bundle = host.bundle("c");
-        bundle.mount("tmpfs", "tmpfs", "/scratch", &[]);
+        bundle.tmpfs("/scratch", &[]);
         assert_eq!(writable(&mut bundle, "/ /scratch"), "/ /scratch");
         assert!(exists("c/rootfs/new"));
         assert_eq!(writable(bundle.set("/root/readonly", true), "/ /scratch"), "/scratch");
@@ -61,7 +61,7 @@ fn root_keeps_the_flags_of_the_hosts_mount() {
 fn bind_shares_a_directory_unless_it_is_read_only() {
     test(BOTH, |host| {
         let (mut bundle, data) = (host.bundle("c"), host.mkdir("data"));
-        bundle.mount("bind", &data, "/rw", &["bind"]).mount("none", &data, "/ro", &["bind", "ro"]);
+        bundle.bind(&data, "/rw", &["bind"]).mount("none", &data, "/ro", &["bind", "ro"]);
         assert_eq!(writable(&mut bundle, "/ro /rw"), "/rw");
         assert!(exists("data/new"));
     });
@@ -73,7 +73,7 @@ fn relative_source_is_in_the_bundle_and_a_symlinked_one_is_followed() {
         let mut bundle = host.bundle("c");
         host.write("c/near/file", "near");
         host.sh("ln -s $PWD/c/near link").ok();
-        bundle.mount("bind", "near", "/a", &["bind"]).mount("bind", "../link", "/b", &["rbind"]);
+        bundle.bind("near", "/a", &["bind"]).bind("../link", "/b", &["rbind"]);
         assert_eq!(bundle.sh("cat /a/file /b/file").run().ok(), "nearnear");
     });
 }
@@ -85,10 +85,10 @@ fn sources_of_every_file_type_are_bound() {
         host.sh("touch file; mkfifo fifo; mkdir dir").ok();
         let _socket = listen(host, "socket");
         for name in ["file", "fifo", "dir", "socket"] {
-            bundle.mount("bind", &format!("../{name}"), &format!("/new/{name}"), &["bind"]);
+            bundle.bind(&format!("../{name}"), &format!("/new/{name}"), &["bind"]);
         }
         bundle
-            .mount("bind", "/dev/zero", "/new/zero", &["bind"])
+            .bind("/dev/zero", "/new/zero", &["bind"])
             .sh("stat -c %A /new/* | cut -c1; head -c3 /new/zero");
         assert_eq!(bundle.run().ok(), "d\np\n-\ns\nc\n\0\0\0");
     });
@@ -98,12 +98,7 @@ fn sources_of_every_file_type_are_bound() {
 fn only_rbind_brings_submounts_along() {
     test(ROOT, |host| {
         let (mut bundle, data) = (host.bundle("c"), tree_with_submount(host));
-        bundle.mount("bind", &data, "/m/bind", &["bind"]).mount(
-            "bind",
-            &data,
-            "/m/rbind",
-            &["rbind"],
-        );
+        bundle.bind(&data, "/m/bind", &["bind"]).bind(&data, "/m/rbind", &["rbind"]);
         assert_eq!(bundle.sh("find /m -name inner").run().ok(), "/m/rbind/sub/inner");
     });
 }
@@ -112,12 +107,7 @@ fn only_rbind_brings_submounts_along() {
 fn only_rro_reaches_submounts() {
     test(BOTH, |host| {
         let (mut bundle, data) = (host.bundle("c"), tree_with_submount(host));
-        bundle.mount("bind", &data, "/ro", &["rbind", "ro"]).mount(
-            "bind",
-            &data,
-            "/rro",
-            &["rbind", "rro"],
-        );
+        bundle.bind(&data, "/ro", &["rbind", "ro"]).bind(&data, "/rro", &["rbind", "rro"]);
         assert_eq!(writable(&mut bundle, "/ro /ro/sub /rro /rro/sub"), "/ro/sub");
     });
 }
@@ -126,13 +116,8 @@ fn only_rro_reaches_submounts() {
 fn recursive_attributes_are_set_on_submounts() {
     test(BOTH, |host| {
         let (mut bundle, data) = (host.bundle("c"), tree_with_submount(host));
-        bundle.mount("bind", &data, "/plain", &["rbind"]);
-        bundle.mount(
-            "bind",
-            &data,
-            "/m",
-            &["rbind", "rnosuid", "rnodev", "rnoexec", "rnosymfollow"],
-        );
+        bundle.bind(&data, "/plain", &["rbind"]);
+        bundle.bind(&data, "/m", &["rbind", "rnosuid", "rnodev", "rnoexec", "rnosymfollow"]);
         assert_mount(&mut bundle, "/m/sub", &["nosuid", "nodev", "noexec", "nosymfollow"]);
         assert_mount(&mut bundle, "/plain/sub", &["!nosuid", "!nodev", "!noexec", "!nosymfollow"]);
     });
@@ -143,8 +128,8 @@ fn recursive_attributes_are_cleared_on_submounts() {
     test(ROOT, |host| {
         let (mut bundle, data) = (host.bundle("c"), tree_with_submount(host));
         host.admin("mount -o remount,bind,ro,nosuid,nodev,noexec data/sub");
-        bundle.mount("bind", &data, "/kept", &["rbind"]);
-        bundle.mount("bind", &data, "/m", &["rbind", "rrw", "rsuid", "rdev", "rexec", "rnoatime"]);
+        bundle.bind(&data, "/kept", &["rbind"]);
+        bundle.bind(&data, "/m", &["rbind", "rrw", "rsuid", "rdev", "rexec", "rnoatime"]);
         assert_mount(&mut bundle, "/kept/sub", &["ro", "nosuid", "nodev", "noexec"]);
         assert_mount(&mut bundle, "/m/sub", &["!ro", "!nosuid", "!nodev", "!noexec", "noatime"]);
     });
@@ -155,13 +140,8 @@ fn bind_has_the_flags_asked_for_and_the_last_word_counts() {
     test(BOTH, |host| {
         host.admin("mkdir data; mount -t tmpfs data data");
         let mut bundle = host.bundle("c");
-        bundle.mount("bind", "../data", "/plain", &["bind"]);
-        bundle.mount(
-            "bind",
-            "../data",
-            "/m",
-            &["bind", "ro", "nosuid", "noexec", "nodev", "exec", "rw"],
-        );
+        bundle.bind("../data", "/plain", &["bind"]);
+        bundle.bind("../data", "/m", &["bind", "ro", "nosuid", "noexec", "nodev", "exec", "rw"]);
         assert_mount(&mut bundle, "/plain", &["!ro", "!nosuid", "!nodev", "!noexec"]);
         assert_mount(&mut bundle, "/m", &["!ro", "nosuid", "nodev", "!noexec"]);
     });
@@ -173,7 +153,7 @@ fn bind_without_flags_keeps_those_of_its_source() {
         host.admin("mkdir data; mount -t tmpfs -o ro,nosuid,nodev,noexec data data");
         let mut bundle = host.bundle("c");
         assert_mount(
-            bundle.mount("bind", "../data", "/m", &["bind"]),
+            bundle.bind("../data", "/m", &["bind"]),
             "/m",
             &["ro", "nosuid", "nodev", "noexec"],
         );
@@ -185,7 +165,7 @@ fn read_only_bind_keeps_locked_flags() {
     test(USER, |host| {
         host.admin("mkdir data; mount -t tmpfs -o nosuid,nodev,noexec,noatime data data");
         let mut bundle = host.bundle("c");
-        bundle.mount("bind", "../data", "/m", &["bind", "ro"]);
+        bundle.bind("../data", "/m", &["bind", "ro"]);
         assert_mount(&mut bundle, "/m", &["ro", "nosuid", "nodev", "noexec", "noatime"]);
     });
 }
@@ -194,11 +174,7 @@ fn read_only_bind_keeps_locked_flags() {
 fn clearing_a_locked_flag_is_refused() {
     test(USER, |host| {
         host.admin("mkdir data; mount -t tmpfs data data; mount -o remount,bind,ro data");
-        assert_refused(
-            host,
-            host.bundle("c").mount("bind", "../data", "/m", &["bind", "rw"]),
-            "/m",
-        );
+        assert_refused(host, host.bundle("c").bind("../data", "/m", &["bind", "rw"]), "/m");
     });
 }
 
@@ -208,7 +184,7 @@ fn hundreds_of_binds_each_show_their_own_source() {
         let mut bundle = host.bundle("c");
         for n in 100..400 {
             let source = host.write(format!("many/{}/{n}", n % 7), format!("{n} "));
-            bundle.mount("bind", &source, &format!("/m/{n}"), &["bind", ["rw", "ro"][n % 2]]);
+            bundle.bind(&source, &format!("/m/{n}"), &["bind", ["rw", "ro"][n % 2]]);
         }
         let expected: String = (100..400).map(|n| format!("{n} ")).collect();
         assert_eq!(bundle.sh("cat /m/*; echo >/m/398; ! echo >/m/399").run().ok(), expected);
@@ -221,15 +197,10 @@ fn mounts_apply_in_the_order_of_the_config() {
         host.write("repo/.git/private/secret", "");
         host.write("work/file", "");
         let mut bundle = host.bundle("c");
-        bundle.mount("bind", "../work", "/repo/hidden", &["bind"]).mount(
-            "bind",
-            "../repo",
-            "/repo",
-            &["bind"],
-        );
-        bundle.mount("bind", "../repo/.git", "/repo/.git", &["bind", "ro"]);
-        bundle.mount("tmpfs", "tmpfs", "/repo/.git/private", &[]);
-        bundle.mount("bind", "../work", "/repo/.git/private/work", &["bind"]);
+        bundle.bind("../work", "/repo/hidden", &["bind"]).bind("../repo", "/repo", &["bind"]);
+        bundle.bind("../repo/.git", "/repo/.git", &["bind", "ro"]);
+        bundle.tmpfs("/repo/.git/private", &[]);
+        bundle.bind("../work", "/repo/.git/private/work", &["bind"]);
         assert_eq!(bundle.sh("find /repo -type f").run().ok(), "/repo/.git/private/work/file");
         assert_eq!(
             writable(&mut bundle, "/repo /repo/.git /repo/.git/private/work"),
@@ -242,7 +213,7 @@ fn mounts_apply_in_the_order_of_the_config() {
 fn mount_table_is_in_the_order_of_the_config() {
     test(BOTH, |host| {
         let mut bundle = host.bundle("c");
-        bundle.mount("bind", &host.mkdir("data"), "/data", &["rbind"]);
+        bundle.bind(&host.mkdir("data"), "/data", &["rbind"]);
         bundle.mount("sysfs", "sysfs", "/sys", &[]);
         bundle.mount("cgroup", "cgroup", "/sys/fs/cgroup", &["ro"]);
         let script = "cut -d' ' -f2 /proc/mounts | grep -v '^/dev/[^p]' | head -n 7 | xargs";
@@ -255,12 +226,7 @@ fn source_inside_the_root_shows_earlier_mounts() {
     test(ROOT, |host| {
         let mut bundle = host.bundle("c");
         host.write("data/file", "earlier");
-        bundle.mount("bind", "../data", "/var", &["bind"]).mount(
-            "bind",
-            "rootfs/var",
-            "/again",
-            &["bind"],
-        );
+        bundle.bind("../data", "/var", &["bind"]).bind("rootfs/var", "/again", &["bind"]);
         assert_eq!(bundle.sh("cat /again/file").run().ok(), "earlier");
     });
 }
@@ -272,7 +238,7 @@ fn destination_through_or_at_a_symlink_is_resolved_inside_the_root() {
         let file = host.write("file", "x");
         host.sh(&format!("cd c/rootfs; ln -s /run var/run; ln -s ../../../../tmp up; ln -s {outside} out; ln -s ../run/dns/conf etc/conf")).ok();
         for destination in ["/var/run/a", "/up/b", "/out/c", "/etc/conf", "/../../d"] {
-            bundle.mount("bind", &file, destination, &["bind"]);
+            bundle.bind(&file, destination, &["bind"]);
         }
         assert_eq!(
             bundle.sh(&format!("cat /run/a /tmp/b {outside}/c /run/dns/conf /d")).run().ok(),
@@ -288,7 +254,7 @@ fn odd_characters_in_paths_are_only_characters() {
         let name = "-a b,c:d\n\"ü\\040";
         let file = host.write(name, "odd");
         let mut bundle = host.bundle("c");
-        bundle.mount("bind", &file, &format!("/{name}"), &["bind", "ro"]);
+        bundle.bind(&file, &format!("/{name}"), &["bind", "ro"]);
         assert_eq!(bundle.args(&["cat", &format!("/{name}")]).run().ok(), "odd");
     });
 }
@@ -326,8 +292,8 @@ fn tmpfs_takes_the_mode_of_the_directory_it_covers() {
     test(BOTH, |host| {
         let mut bundle = host.bundle("c");
         host.sh("chmod 750 c/rootfs/var; touch c/rootfs/var/hidden").ok();
-        bundle.mount("tmpfs", "tmpfs", "/var", &[]).mount("tmpfs", "tmpfs", "/new", &[]);
-        bundle.mount("tmpfs", "tmpfs", "/root", &["mode=711"]);
+        bundle.tmpfs("/var", &[]).tmpfs("/new", &[]);
+        bundle.tmpfs("/root", &["mode=711"]);
         assert_eq!(bundle.sh("stat -c %a /var /new /root; ls /var").run().ok(), "750\n1777\n711");
     });
 }
@@ -335,10 +301,7 @@ fn tmpfs_takes_the_mode_of_the_directory_it_covers() {
 #[test]
 fn read_only_tmpfs_cannot_be_written() {
     test(BOTH, |host| {
-        assert_eq!(
-            writable(host.bundle("c").mount("tmpfs", "tmpfs", "/tmp", &["ro"]), "/tmp /var"),
-            "/var"
-        );
+        assert_eq!(writable(host.bundle("c").tmpfs("/tmp", &["ro"]), "/tmp /var"), "/var");
     });
 }
 
@@ -360,7 +323,7 @@ fn tmpcopyup_starts_with_a_copy_of_what_it_covers() {
         let mut bundle = host.bundle("c");
         host.write("c/rootfs/var/dir/file", "old\n");
         host.sh("cd c/rootfs/var; chmod 640 dir/file; chmod 750 dir; ln -s /absent link").ok();
-        bundle.mount("tmpfs", "tmpfs", "/var", &["tmpcopyup"]);
+        bundle.tmpfs("/var", &["tmpcopyup"]);
         bundle.sh(
             "cd /var; cat dir/file; stat -c %a dir dir/file; readlink link; echo new >dir/file",
         );
@@ -374,7 +337,7 @@ fn tmpcopyup_keeps_owners() {
     test(ROOT, |host| {
         let mut bundle = host.bundle("c");
         host.admin("cd c/rootfs/var; touch file; chown 12:34 file");
-        bundle.mount("tmpfs", "tmpfs", "/var", &["tmpcopyup"]);
+        bundle.tmpfs("/var", &["tmpcopyup"]);
         assert_eq!(bundle.sh("stat -c %u:%g /var/file").run().ok(), "12:34");
     });
 }
@@ -383,7 +346,7 @@ fn tmpcopyup_keeps_owners() {
 fn tmpcopyup_may_be_read_only() {
     test(BOTH, |host| {
         let mut bundle = host.bundle("c");
-        bundle.mount("tmpfs", "tmpfs", "/etc", &["tmpcopyup", "ro"]);
+        bundle.tmpfs("/etc", &["tmpcopyup", "ro"]);
         assert_eq!(bundle.sh("ls /etc; ! touch /etc/new").run().ok(), "group\npasswd");
     });
 }
@@ -488,8 +451,8 @@ fn block_device_is_mounted_by_the_hosts_path() {
 fn remount_changes_an_earlier_mount() {
     test(BOTH, |host| {
         let mut bundle = host.bundle("c");
-        bundle.mount("tmpfs", "tmpfs", "/m", &[]).mount("tmpfs", "tmpfs", "/m/in", &[]);
-        bundle.mount("tmpfs", "tmpfs", "/m", &["remount", "ro"]);
+        bundle.tmpfs("/m", &[]).tmpfs("/m/in", &[]);
+        bundle.tmpfs("/m", &["remount", "ro"]);
         assert_eq!(writable(&mut bundle, "/m /m/in"), "/m/in");
     });
 }
@@ -504,8 +467,9 @@ fn masked_paths_are_empty_and_missing_ones_are_passed_over() {
             "/linux/maskedPaths",
             ["/var", "/root", "/etc/group", "/proc/version", "/absent", "/proc/absent"],
         );
-        bundle.sh("find /var /root -type f; cat /etc/group /proc/version; ! touch /var/new; test ! -e /absent");
+        bundle.sh("find /var /root -type f; cat /etc/group /proc/version; test ! -e /absent");
         assert_eq!(bundle.run().ok(), "");
+        assert_eq!(writable(&mut bundle, "/var /root /tmp"), "/tmp");
     });
 }
 
@@ -513,7 +477,7 @@ fn masked_paths_are_empty_and_missing_ones_are_passed_over() {
 fn read_only_paths_cannot_be_written_and_missing_ones_are_passed_over() {
     test(BOTH, |host| {
         let mut bundle = host.bundle("c");
-        bundle.mount("tmpfs", "tmpfs", "/m", &["nosuid", "nodev", "noexec"]);
+        bundle.tmpfs("/m", &["nosuid", "nodev", "noexec"]);
         bundle.set("/linux/readonlyPaths", ["/var", "/m", "/proc/sys", "/absent"]);
         assert_eq!(writable(&mut bundle, "/var /m /tmp"), "/tmp");
         assert_mount(&mut bundle, "/m", &["ro", "nosuid", "nodev", "noexec"]);
@@ -525,7 +489,7 @@ fn read_only_paths_cannot_be_written_and_missing_ones_are_passed_over() {
 fn file_that_lxcfs_provides_may_be_bound_in_proc() {
     test(BOTH, |host| {
         let mut bundle = host.bundle("c");
-        bundle.mount("bind", &host.write("meminfo", "mine"), "/proc/meminfo", &["bind"]);
+        bundle.bind(&host.write("meminfo", "mine"), "/proc/meminfo", &["bind"]);
         assert_eq!(bundle.sh("cat /proc/meminfo").run().ok(), "mine");
     });
 }
@@ -536,7 +500,7 @@ fn id_mapped_bind_shifts_owners() {
         let mut bundle = host.bundle("c");
         host.write("data/file", "");
         let map = json!([{"containerID": 0, "hostID": 5000, "size": 10}]);
-        bundle.mount("bind", "../data", "/m", &["bind", "idmap"]);
+        bundle.bind("../data", "/m", &["bind", "idmap"]);
         bundle.set("/mounts/3/uidMappings", &map).set("/mounts/3/gidMappings", &map);
         assert_eq!(bundle.sh("stat -c %u:%g /m/file").run().ok(), "5000:5000");
     });
@@ -548,13 +512,8 @@ fn id_mapped_bind_defaults_to_the_containers_mapping_and_only_ridmap_recurses() 
         let mut bundle = host.bundle("c");
         host.admin("mkdir -p data/sub other c/rootfs/one c/rootfs/all c/rootfs/none; mount --bind other data/sub");
         bundle.map_ids(json!([{"containerID": 0, "hostID": 100_000, "size": 65536}]));
-        bundle.mount("bind", "../data", "/none", &["rbind"]).mount(
-            "bind",
-            "../data",
-            "/one",
-            &["rbind", "idmap"],
-        );
-        bundle.mount("bind", "../data", "/all", &["rbind", "ridmap"]);
+        bundle.bind("../data", "/none", &["rbind"]).bind("../data", "/one", &["rbind", "idmap"]);
+        bundle.bind("../data", "/all", &["rbind", "ridmap"]);
         assert_eq!(
             bundle.sh("stat -c %u /none /one /one/sub /all/sub").run().ok(),
             "65534\n0\n65534\n0"
@@ -566,7 +525,7 @@ fn id_mapped_bind_defaults_to_the_containers_mapping_and_only_ridmap_recurses() 
 fn no_pivot_gives_the_same_root_and_mounts() {
     test(BOTH, |host| {
         let mut bundle = host.bundle("c");
-        bundle.mount("bind", &host.write("file", "bound\n"), "/tmp/file", &["bind"]);
+        bundle.bind(&host.write("file", "bound\n"), "/tmp/file", &["bind"]);
         bundle.sh("cat /tmp/file; ls /..; cut -d' ' -f5 /proc/self/mountinfo");
         let pivoted = bundle.run().ok();
         assert_eq!(bundle.call("run", &["--no-pivot"]).ok(), pivoted);
@@ -589,7 +548,7 @@ fn exec_finds_the_root_of_a_container_that_did_not_pivot() {
 fn container_without_a_mount_namespace_mounts_in_the_hosts_until_delete() {
     test(ROOT, |host| {
         let mut bundle = host.bundle("c");
-        bundle.without_namespace("mount").mount("tmpfs", "tmpfs", "/m", &[]);
+        bundle.without_namespace("mount").tmpfs("/m", &[]);
         let container = bundle.start();
         assert_eq!(namespace_of(container.pid(), "mnt"), namespace_of("self", "mnt"));
         assert_has(&read("/proc/self/mountinfo"), "c/rootfs/m ");

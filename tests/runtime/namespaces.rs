@@ -49,7 +49,7 @@ fn namespaces_are_joined_by_path() {
         for (kind, name) in &kinds {
             bundle.join_namespace(kind, &format!("/proc/{pod}/ns/{name}"));
         }
-        let container = bundle.unset("/linux/uidMappings").unset("/linux/gidMappings").start();
+        let container = bundle.without_id_maps().start();
         for (_, kind) in kinds {
             assert_eq!(namespace_of(container.pid(), kind), namespace_of(pod, kind));
         }

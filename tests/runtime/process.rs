@@ -69,7 +69,7 @@ fn program_may_lie_on_a_mount() {
     test(BOTH, |host| {
         host.write_program("tools/tool", "#!/bin/sh\necho mounted");
         let mut bundle = host.bundle("c");
-        bundle.mount("bind", &host.mkdir("tools"), "/opt", &["bind"]).env("PATH=/opt");
+        bundle.bind(&host.mkdir("tools"), "/opt", &["bind"]).env("PATH=/opt");
         assert_eq!(bundle.args(&["tool"]).run().ok(), "mounted");
     });
 }

@@ -8,7 +8,7 @@ fn travels(host: &Host, id: &str, root: Option<&str>, option: &str) -> (bool, bo
     host.admin(&format!("mkdir {data}; mount -t tmpfs data {data}; mkdir {data}/in {data}/out"));
     let mut bundle = host.bundle(id);
     bundle.capabilities(&["CAP_SYS_ADMIN"]).set("/linux/rootfsPropagation", root);
-    let container = bundle.mount("bind", &format!("../{data}"), "/m", &["rbind", option]).start();
+    let container = bundle.bind(&format!("../{data}"), "/m", &["rbind", option]).start();
     host.admin(&format!("mount -t tmpfs in {data}/in; touch {data}/in/file"));
     let seen = container.exec(&[], "mount -t tmpfs out /m/out; touch /m/out/file; ls /m/in").ok();
     (seen == "file", exists(format!("{data}/out/file")))
@@ -70,12 +70,7 @@ fn root_has_the_propagation_asked_for() {
 fn shared_root_leaks_none_of_the_containers_mounts() {
     test(ROOT, |host| {
         let mut bundle = host.bundle("c");
-        bundle.set("/linux/rootfsPropagation", "rshared").mount(
-            "tmpfs",
-            "tmpfs",
-            "/m",
-            &["shared"],
-        );
+        bundle.set("/linux/rootfsPropagation", "rshared").tmpfs("/m", &["shared"]);
         let container = bundle.start();
         assert_lacks(&read("/proc/self/mountinfo"), "rootfs/m");
         container.destroy();
@@ -87,6 +82,6 @@ fn shared_root_leaks_none_of_the_containers_mounts() {
 fn new_file_system_takes_a_propagation() {
     test(BOTH, |host| {
         let mut bundle = host.bundle("c");
-        assert_mount(bundle.mount("tmpfs", "tmpfs", "/m", &["unbindable"]), "/m", &["unbindable"]);
+        assert_mount(bundle.tmpfs("/m", &["unbindable"]), "/m", &["unbindable"]);
     });
 }

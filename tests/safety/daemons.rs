@@ -68,16 +68,6 @@ fn without_pid_namespace(host: &Host, id: &str) -> Bundle {
     host.bundle(id).without_pid_namespace().clone()
 }
 
-fn pids_of(host: &Host, command: &str) -> Vec<i32> {
-    let matching = host.processes().into_iter().filter(|(_, line)| line.trim_end() == command);
-    matching.map(|(pid, _)| pid).collect()
-}
-
-fn wait_for_daemon(host: &Host) -> i32 {
-    eventually("the daemon runs", || !pids_of(host, "sleep 777").is_empty());
-    pids_of(host, "sleep 777")[0]
-}
-
 /// Runs `script` to its end, waits until `settled`, and demands that `delete` ends what it left.
 #[track_caller]
 fn assert_delete_ends(host: &Host, mut bundle: Bundle, script: &str, settled: impl Fn()) {
@@ -94,7 +84,7 @@ fn assert_delete_ends(host: &Host, mut bundle: Bundle, script: &str, settled: im
 fn assert_delete_ends_daemon(script: &str) {
     isolated(&[User], |host| {
         assert_delete_ends(host, without_pid_namespace(host, "c"), script, || {
-            wait_for_daemon(host);
+            host.wait_for_process("sleep 777");
         });
     });
 }
@@ -142,8 +132,7 @@ fn ps_and_delete_find_a_daemon_that_has_changed_its_root() {
         bundle.capabilities(&["CAP_SYS_CHROOT"]);
         let script = "(setsid env -i /bin/busybox chroot /cell /sleep 777 &)";
         assert_delete_ends(host, bundle, script, || {
-            eventually("the daemon runs", || !pids_of(host, "/sleep 777").is_empty());
-            let pid = pids_of(host, "/sleep 777")[0];
+            let pid = host.wait_for_process("/sleep 777");
             assert_eq!(read(format!("/proc/{pid}/mountinfo")), "");
             assert_eq!(host.runtime(&["ps", "--format", "json", "c"]).json(), json!([pid]));
         });
@@ -156,8 +145,7 @@ fn delete_ends_a_daemon_whose_program_its_user_may_not_read() {
         let bundle = without_pid_namespace(host, "c");
         host.admin("install -m 711 c/rootfs/bin/sleep c/rootfs/sleep");
         assert_delete_ends(host, bundle, "(setsid /sleep 777 &)", || {
-            eventually("the daemon runs", || !pids_of(host, "/sleep 777").is_empty());
-            let link = format!("/proc/{}/ns/user", pids_of(host, "/sleep 777")[0]);
+            let link = format!("/proc/{}/ns/user", host.wait_for_process("/sleep 777"));
             host.call("readlink").args(["-v", &link]).fails("Permission denied");
         });
     });
@@ -180,7 +168,7 @@ fn delete_ends_daemons_that_refill_the_limit_on_processes() {
 fn delete_ends_a_stopped_daemon() {
     isolated(&[User], |host| {
         assert_delete_ends(host, without_pid_namespace(host, "c"), DAEMON, || {
-            let pid = wait_for_daemon(host);
+            let pid = host.wait_for_process("sleep 777");
             host.sh(&format!("kill -STOP {pid}")).ok();
             eventually("it stops", || read(format!("/proc/{pid}/status")).contains("T (stopped)"));
         });
@@ -208,7 +196,7 @@ fn delete_ends_a_daemon_started_by_exec() {
         let container = without_pid_namespace(host, "c").start();
         container.exec(&[], DAEMON).ok();
         container.exec(&[], "(setsid env -i sleep 777 &)").ok();
-        eventually("both daemons run", || pids_of(host, "sleep 777").len() == 2);
+        eventually("both daemons run", || host.pids_of("sleep 777").len() == 2);
         container.destroy();
         assert_eq!(host.processes(), []);
     });
@@ -225,15 +213,15 @@ fn delete_ends_a_daemon_inside_a_nested_runbw() {
             let mut outer = without_pid_namespace(host, outer);
             outer.map_ids(json!([{"containerID": 1000, "hostID": User.id(), "size": 1}]));
             outer.set("/process/user", json!({"uid": 1000, "gid": 1000}));
-            outer.mount("bind", inner.dir.to_str().unwrap(), "/inner", &["rbind"]);
-            outer.mount("bind", host.binary.to_str().unwrap(), "/runbw", &["bind", "ro"]);
+            outer.bind(inner.dir.to_str().unwrap(), "/inner", &["rbind"]);
+            outer.bind(host.binary.to_str().unwrap(), "/runbw", &["bind", "ro"]);
             for dir in ["/usr", "/lib", "/lib64"].into_iter().filter(|d| fs::exists(d).unwrap()) {
-                outer.mount("bind", dir, dir, &["rbind", "ro"]);
+                outer.bind(dir, dir, &["rbind", "ro"]);
             }
             // runbw closes other descriptors, so the lifeline goes in as standard output.
             let script = "/runbw --root /tmp/state run --detach --bundle /inner inner >&9";
             assert_delete_ends(host, outer, script, || {
-                wait_for_daemon(host);
+                host.wait_for_process("sleep 777");
             });
         }
     });
@@ -244,7 +232,7 @@ fn ps_and_kill_all_find_the_daemons_too() {
     isolated(&[User, Root], |host| {
         let script = "(setsid env -i sleep 777 &); exec sleep 1000";
         let container = without_pid_namespace(host, "c").sh(script).start();
-        let mut expected = [container.pid(), wait_for_daemon(host)];
+        let mut expected = [container.pid(), host.wait_for_process("sleep 777")];
         let listed = container.call("ps", &["--format", "json"]).json();
         let mut listed: Vec<i32> = serde_json::from_value(listed).unwrap();
         expected.sort();
@@ -276,7 +264,7 @@ fn a_killed_run_takes_its_container_and_daemons_along() {
                 let mut run = bundle.run();
                 run.command.process_group(0);
                 let mut run = run.spawn();
-                wait_for_daemon(host);
+                host.wait_for_process("sleep 777");
                 let start = Instant::now();
                 match whole_group {
                     true => kill_process_group(Pid::from_child(&run.child), Signal::KILL).unwrap(),
@@ -314,7 +302,7 @@ fn the_users_other_processes_and_containers_are_left_alone() {
             sleep().spawn(),
             sleep().env("NOTE", format!("{tag}=1")).spawn(),
             sleep().env(format!("{tag}0"), "1").env(format!("MY_{tag}"), "1").spawn(),
-            host.call("unshare").args(["-Urm", "sh", "-ec", &mount]).spawn(),
+            host.sh_in_user_namespace(&mount).spawn(),
         ];
         others[3].wait_for("up");
         assert_eq!(container.call("ps", &["--format", "json"]).json(), json!([container.pid()]));
@@ -353,7 +341,7 @@ fn a_container_that_joined_the_user_namespace_is_left_alone() {
         let path = format!("/proc/{}/ns/user", container.pid());
         let guests = [host.bundle("own-pids"), without_pid_namespace(host, "shared-pids")];
         let guests = guests.map(|mut guest| {
-            guest.unset("/linux/uidMappings").unset("/linux/gidMappings");
+            guest.without_id_maps();
             guest.join_namespace("user", &path).start()
         });
         assert_eq!(container.call("ps", &["--format", "json"]).json(), json!([container.pid()]));
@@ -371,7 +359,7 @@ fn a_container_that_took_over_the_emptied_cgroup_is_left_alone() {
         let mut second = without_pid_namespace(host, "second");
         second.set("/linux/cgroupsPath", first.field("/linux/cgroupsPath"));
         let heir = second.sh(&format!("{DAEMON}; exec sleep 1000")).start();
-        let daemon = wait_for_daemon(host);
+        let daemon = host.wait_for_process("sleep 777");
         stopped.call("delete", &[]).ok();
         assert!(heir.status() == "running" && is_alive(daemon));
         heir.destroy();
@@ -386,8 +374,8 @@ fn a_process_in_a_members_process_group_is_left_alone() {
         let tag = container.exec(&[], "env | grep '^RUNBW_TAG_'").ok();
         let script = format!("sleep 777 & exec env {tag} sleep 778");
         host.call("setsid").args(["sh", "-c", &script]).spawn();
-        let stranger = wait_for_daemon(host);
-        eventually("the carrier runs", || !pids_of(host, "sleep 778").is_empty());
+        let stranger = host.wait_for_process("sleep 777");
+        host.wait_for_process("sleep 778");
         container.destroy();
         assert_eq!(host.processes(), [(stranger, "sleep 777 ".into())]);
     });
@@ -398,11 +386,10 @@ fn a_container_that_shares_the_callers_mounts_does_not_mark_the_caller() {
     isolated(&[User], |host| {
         let mut bundle = without_pid_namespace(host, "c");
         bundle.without_namespace("mount").without_namespace("user");
-        bundle.unset("/linux/uidMappings").unset("/linux/gidMappings").sh(DAEMON).save();
+        bundle.without_id_maps().sh(DAEMON).save();
         // Root of a user namespace, as under rootless podman, may mount in its own namespace.
         let script = "sleep 1000 & $RUNTIME run --bundle c c; kill $! && echo survived";
-        let caller = host.call("unshare").args(["-Urm", "sh", "-ec", script]);
-        assert_eq!(caller.env("RUNTIME", &host.binary).ok(), "survived");
+        assert_eq!(host.sh_in_user_namespace(script).ok(), "survived");
         host.assert_nothing_left();
     });
 }
@@ -437,7 +424,7 @@ fn processes_are_signalled_through_a_pidfd() {
     isolated(&[User, Root], |host| {
         let script = format!("{DAEMON}; exec sleep 1000");
         without_pid_namespace(host, "c").sh(&script).start();
-        wait_for_daemon(host);
+        host.wait_for_process("sleep 777");
         let verbs = "$RUNTIME kill c CONT; $RUNTIME kill --all c CONT; $RUNTIME delete --force c";
         let calls = "trace=kill,tkill,tgkill,pidfd_send_signal";
         let strace = host.call("strace").args(["-fo", "trace", "-e", calls, "sh", "-ec", verbs]);
@@ -455,11 +442,10 @@ fn a_daemon_with_only_the_variable_is_found_in_the_middle_of_an_exec() {
     isolated(&[User], |host| {
         let mut bundle = without_pid_namespace(host, "c");
         bundle.without_namespace("mount").without_namespace("user").compile("daemon", RESTLESS);
-        bundle.unset("/linux/uidMappings").unset("/linux/gidMappings");
+        bundle.without_id_maps();
         bundle.sh("(setsid /bin/daemon &); sleep 0.01").save();
         let script = "for round in $(seq 30); do $RUNTIME run --bundle c c; done";
-        let caller = host.call("unshare").args(["-Urm", "sh", "-ec", script]);
-        caller.env("RUNTIME", &host.binary).ok();
+        host.sh_in_user_namespace(script).ok();
         assert_eq!(host.processes(), []);
     });
 }

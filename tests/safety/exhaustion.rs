@@ -115,9 +115,9 @@ fn running_out_of_user_namespaces_is_named() {
         raise_until_it_works(host, &["max_user_namespaces"], |limit| {
             // Each user namespace has a limit of its own, so the machine's is not touched.
             let script = format!(
-                "echo {limit} >/proc/sys/user/max_user_namespaces; exec $0 run --bundle c c"
+                "echo {limit} >/proc/sys/user/max_user_namespaces; exec $RUNTIME run --bundle c c"
             );
-            host.call("unshare").args(["-Urm", "sh", "-ec", &script]).arg(&host.binary).outcome()
+            host.sh_in_user_namespace(&script).outcome()
         });
     });
 }

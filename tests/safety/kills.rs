@@ -94,7 +94,7 @@ fn a_killed_create_takes_its_hook_along() {
     isolated(&[Root, User], |host| {
         let hook = json!({"path": "/bin/sleep", "args": ["sleep", "777"]});
         let mut create = host.bundle("c").push("/hooks/prestart", hook).call("create", &[]).spawn();
-        eventually("the hook runs", || host.processes().iter().any(|(_, it)| it == "sleep 777 "));
+        host.wait_for_process("sleep 777");
         create.signal(Signal::KILL);
         create.wait();
         host.runtime(&["delete", "--force", "c"]).ok();

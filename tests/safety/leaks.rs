@@ -28,8 +28,7 @@ fn runbw_dies_without_a_core_dump() {
         // Ctrl-\, a panic, a fault, and a limit.
         for signal in [Signal::QUIT, Signal::ABORT, Signal::SEGV, Signal::XCPU] {
             let mut run = bundle.run().spawn();
-            let is_hook = |(_, line): &(_, String)| line == "sleep 777 ";
-            eventually("the hook runs", || host.processes().iter().any(is_hook));
+            host.wait_for_process("sleep 777");
             run.signal(signal);
             let status = run.child.wait().unwrap();
             assert_eq!((status.signal(), status.core_dumped()), (Some(signal.as_raw()), false));

@@ -34,9 +34,9 @@ const PATHS: [(&str, &[&str]); 13] = [
 fn busy_bundle(host: &Host) -> Bundle {
     let mut bundle = host.bundle("c");
     bundle.without_mount("/dev").mount("sysfs", "sysfs", "/sys", &["ro"]);
-    bundle.mount("tmpfs", "tmpfs", "/data/inner", &[]);
-    bundle.mount("tmpfs", "tmpfs", "/copied", &["tmpcopyup"]);
-    bundle.mount("bind", &host.write("hosts", ""), "/etc/hosts", &["bind"]);
+    bundle.tmpfs("/data/inner", &[]);
+    bundle.tmpfs("/copied", &["tmpcopyup"]);
+    bundle.bind(&host.write("hosts", ""), "/etc/hosts", &["bind"]);
     let device = json!({"path": "/dev/extra/zero", "type": "c", "major": 1, "minor": 5, "uid": 7});
     bundle.push("/linux/devices", device).set("/process/cwd", "/work/inner");
     bundle.set("/linux/maskedPaths", ["/masked"]).set("/process/terminal", true);
@@ -168,8 +168,8 @@ fn masks_and_read_only_paths_hold_when_dev_null_is_a_symlink() {
     isolated(&[Root], |host| {
         let (guarded, hidden) = (StandIn::new(host, "guarded"), StandIn::new(host, "hidden"));
         let mut bundle = host.bundle("c");
-        bundle.without_mount("/dev").mount("bind", guarded.path(), "/guarded", &["bind"]);
-        bundle.mount("bind", hidden.path(), "/hidden", &["bind"]);
+        bundle.without_mount("/dev").bind(guarded.path(), "/guarded", &["bind"]);
+        bundle.bind(hidden.path(), "/hidden", &["bind"]);
         bundle.set("/linux/readonlyPaths", ["/guarded"]);
         bundle.set("/linux/maskedPaths", ["/hidden/secret", "/hidden/pts"]);
         bundle.args(&[
@@ -222,12 +222,12 @@ fn a_mount_over_part_of_proc_is_refused() {
         let fake = host.mkdir("fake");
         for place in ["/proc", "/proc/sys", "/proc/1/attr", "/proc/self/attr", "/link", "/link/net"]
         {
-            plain.clone().mount("tmpfs", "tmpfs", place, &[]).run().fails("proc");
-            plain.clone().mount("bind", &fake, place, &["bind"]).run().fails("proc");
+            plain.clone().tmpfs(place, &[]).run().fails("proc");
+            plain.clone().bind(&fake, place, &["bind"]).run().fails("proc");
             host.assert_nothing_left();
         }
         // lxcfs replaces files like this one, to which no runtime writes.
-        plain.mount("bind", &host.write("meminfo", "small"), "/proc/meminfo", &["bind"]);
+        plain.bind(&host.write("meminfo", "small"), "/proc/meminfo", &["bind"]);
         assert_eq!(plain.sh("cat /proc/meminfo").run().ok(), "small");
     });
 }
