@@ -1,7 +1,7 @@
 //! Runs hooks, each with the container's state on its standard input.
 
 use std::fs::File;
-use std::io::{self, PipeReader, Read, Seek};
+use std::io::{self, PipeReader, Read, Seek, Write};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
@@ -17,15 +17,32 @@ use crate::config::hooks::Hook;
 use crate::config::text::Text;
 use crate::host::child::{Child, Exit};
 use crate::host::pidfd::PidFd;
-use crate::sys;
 use crate::sys::process::Strings;
+use crate::{log, sys};
 
 /// How much of a failed hook's output goes into the error.
 const KEPT_OUTPUT: usize = 2048;
 
 /// Stops at the first that fails. A hook without `env` gets `default_env`, never the caller's.
 pub fn run(name: &str, hooks: &[Hook], state: &State, default_env: Option<&Env>) -> Result<()> {
-    hooks.iter().enumerate().try_for_each(|(index, hook)| {
+    outcomes(name, hooks, state, default_env).collect()
+}
+
+/// As `run`, but a failure earns only a warning.
+pub fn run_all(name: &str, hooks: &[Hook], state: &State) {
+    for error in outcomes(name, hooks, state, None).filter_map(Result::err) {
+        log::warn(log::describe(&error));
+    }
+}
+
+/// Each hook runs when its outcome is asked for.
+fn outcomes(
+    name: &str,
+    hooks: &[Hook],
+    state: &State,
+    default_env: Option<&Env>,
+) -> impl Iterator<Item = Result<()>> {
+    hooks.iter().enumerate().map(move |(index, hook)| {
         run_one(hook, state, default_env.filter(|_| hook.env.is_empty()))
             .with_context(|| format!("error running {name} hook #{index} {:?}", hook.path.0))
     })
@@ -34,7 +51,7 @@ pub fn run(name: &str, hooks: &[Hook], state: &State, default_env: Option<&Env>)
 fn run_one(hook: &Hook, state: &State, container_env: Option<&Env>) -> Result<()> {
     // A file, unlike a pipe, cannot block if the hook never reads it.
     let mut input = File::from(memfd_create("state", MemfdFlags::CLOEXEC)?);
-    io::Write::write_all(&mut input, &serde_json::to_vec(state)?)?;
+    input.write_all(&serde_json::to_vec(state)?)?;
     input.rewind()?;
     let (output, writer) = io::pipe()?;
     let mut child = Child::spawn_group(|| {
@@ -73,7 +90,7 @@ fn output_until_exit(
 ) -> Result<Vec<u8>> {
     let process = PidFd::open(child.pid())?.context("the hook is gone")?;
     let deadline = timeout.map(|timeout| Instant::now() + timeout);
-    let (mut said, mut watched) = (Vec::new(), 2);
+    let (mut said, mut is_open) = (Vec::new(), true);
     loop {
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         if let (Some(Duration::ZERO), Some(timeout)) = (left, timeout) {
@@ -81,11 +98,12 @@ fn output_until_exit(
         }
         let left = left.map(Timespec::try_from).transpose()?;
         let mut fds = [PollFd::new(&process, PollFlags::IN), PollFd::new(&output, PollFlags::IN)];
-        retry_on_intr(|| poll(&mut fds[..watched], left.as_ref()))?;
+        let watched = if is_open { &mut fds[..] } else { &mut fds[..1] };
+        retry_on_intr(|| poll(watched, left.as_ref()))?;
         if !fds[1].revents().is_empty() {
             let mut buffer = [0; 4 * KEPT_OUTPUT];
             match (&output).read(&mut buffer)? {
-                0 => watched = 1,
+                0 => is_open = false,
                 count => said.extend(&buffer[..count.min(KEPT_OUTPUT - said.len())]),
             }
         }

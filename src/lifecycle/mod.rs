@@ -12,6 +12,7 @@ mod notify;
 mod pause;
 mod run;
 mod start;
+mod unmount;
 
 use std::ffi::OsString;
 

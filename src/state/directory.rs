@@ -1,5 +1,6 @@
 //! One container's directory: its lock and its files.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::File;
 use std::io::{Read, Write};
@@ -16,7 +17,8 @@ use super::{ContainerId, Record, Template, gate};
 const STATE: &str = "state.json";
 const TEMPLATE: &str = "exec.json";
 const DRAFT: &str = "draft";
-const FILES: [&str; 5] = [gate::NAME, gate::UNFINISHED, DRAFT, TEMPLATE, STATE];
+const COVERED: &str = "covered";
+const FILES: [&str; 6] = [gate::NAME, gate::UNFINISHED, COVERED, DRAFT, TEMPLATE, STATE];
 
 pub struct Directory {
     fd: OwnedFd,
@@ -115,6 +117,19 @@ impl Directory {
 
     pub fn save_template(&self, record: &Record, template: &Template) -> Result<()> {
         self.write(TEMPLATE, &ForExec { record, template })
+    }
+
+    /// The mount ids of deleted containers' roots that lie beneath this container's.
+    pub fn covered_roots(&self) -> Result<BTreeSet<u64>> {
+        let bytes = self.read(COVERED)?.unwrap_or_default();
+        Ok(String::from_utf8_lossy(&bytes).lines().flat_map(str::parse).collect())
+    }
+
+    pub fn add_covered_roots(&self, mount_ids: &BTreeSet<u64>) -> Result<()> {
+        let lines: String = mount_ids.iter().map(|id| format!("{id}\n")).collect();
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND;
+        let append = || self.file(COVERED, flags)?.write_all(lines.as_bytes());
+        append().with_context(|| format!("write to {:?}", self.path))
     }
 
     /// For the holder of the lock. It works even when descriptors have run out.

@@ -5,6 +5,7 @@
 //! ROOT/ID/state.json   the Record, with the format's version
 //! ROOT/ID/exec.json    the Template, and a spare copy of the Record
 //! ROOT/ID/gate         the FIFO at which a created container waits
+//! ROOT/ID/covered      mounts that other containers left to this one; see lifecycle/unmount.rs
 //! ROOT/ID/notify/      the socket that stands in for systemd's, if there is one
 //! ```
 //!

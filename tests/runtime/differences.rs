@@ -36,7 +36,7 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
     ),
     (
         "Without a mount namespace, runc leaves its mounts behind and changes the host's.",
-        &["mounts::container_without_a_mount"],
+        &["mounts::container_without_a_mount", "mounts::containers_"],
     ),
     ("Called in a chroot, runc's `exec` lands outside it.", &["caller::root_in_a_chroot"]),
     ("runc's rootless `exec` cannot pass a seccomp listener on.", &["seccomp::listener_serves"]),

@@ -215,6 +215,16 @@ fn failing_poststop_hook_is_a_warning_and_the_next_one_runs() {
 }
 
 #[test]
+fn failing_poststop_hook_is_named_by_its_position() {
+    test(BOTH, |host| {
+        let mut bundle = host.bundle("c");
+        hook(hook(&mut bundle, "poststop", "true"), "poststop", "false");
+        let outcome = bundle.start().call("delete", &["--force"]).outcome();
+        assert_has(&(outcome.ok() + &outcome.stderr), "poststop hook #1");
+    });
+}
+
+#[test]
 fn missing_hook_program_is_refused() {
     test(BOTH, |host| {
         assert_refused(

@@ -557,6 +557,46 @@ fn container_without_a_mount_namespace_mounts_in_the_hosts_until_delete() {
     });
 }
 
+/// Stacks three containers on one root in a mount namespace that outlives them, and deletes them in
+/// every order. Each delete must spare the other containers, and the last must leave no mount.
+fn assert_stacked_roots_go_in_any_order(host: &Host, bundle: &mut Bundle, mount_table: &str) {
+    // The lowest mount is not runbw's, and must stay.
+    host.admin("mount --bind c/rootfs c/rootfs");
+    let before = read(mount_table);
+    for order in ["abc", "acb", "bac", "bca", "cab", "cba"] {
+        let mut left = Vec::from(["a", "b", "c"].map(|id| {
+            bundle.id = id.into();
+            bundle.set("/linux/cgroupsPath", format!("{}/{id}", host.cgroup)).start()
+        }));
+        for id in order.chars() {
+            left.extract_if(.., |it| it.id.starts_with(id)).for_each(|it| it.destroy());
+            left.iter().for_each(|it| _ = it.exec(&[], "test -c /dev/null -a -d /proc/1").ok());
+        }
+        assert_eq!(read(mount_table), before, "{order}");
+    }
+}
+
+#[test]
+fn containers_without_a_mount_namespace_may_share_a_root() {
+    test(ROOT, |host| {
+        let mut bundle = host.bundle("c");
+        bundle.without_namespace("mount");
+        assert_stacked_roots_go_in_any_order(host, &mut bundle, "/proc/self/mountinfo");
+        host.assert_nothing_left();
+    });
+}
+
+#[test]
+fn containers_in_one_joined_mount_namespace_may_share_a_root() {
+    test(ROOT, |host| {
+        host.sh("exec unshare --mount --propagation slave sleep 777").spawn();
+        let holder = format!("/proc/{}", host.wait_for_process("sleep 777"));
+        let mut bundle = host.bundle("c");
+        bundle.join_namespace("mount", &format!("{holder}/ns/mnt"));
+        assert_stacked_roots_go_in_any_order(host, &mut bundle, &format!("{holder}/mountinfo"));
+    });
+}
+
 #[test]
 fn mount_namespace_is_joined_by_path() {
     test(ROOT, |host| {

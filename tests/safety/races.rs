@@ -41,6 +41,22 @@ fn one_of_ten_starts_wins() {
 }
 
 #[test]
+fn deletes_of_containers_whose_roots_are_stacked_leave_no_mount() {
+    isolated(&[Root], |host| {
+        let mut bundle = host.bundle("c");
+        bundle.without_namespace("mount");
+        for _ in 0..10 {
+            let stack = ["a", "b", "c", "d"].map(|id| {
+                bundle.id = id.into();
+                bundle.set("/linux/cgroupsPath", format!("{}/{id}", host.cgroup)).start()
+            });
+            assert_eq!(winners(&at_once(stack.iter().map(|it| it.call("delete", &["-f"])))), 4);
+            host.assert_nothing_left();
+        }
+    });
+}
+
+#[test]
 fn racing_verbs_end_in_a_valid_state() {
     const VERBS: [&str; 14] = [
         "create --bundle c c",
