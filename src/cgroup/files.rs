@@ -1,5 +1,6 @@
 //! Reads and writes the files of a cgroup, with no system call to spare.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
@@ -7,6 +8,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use rustix::io::Errno;
+
+use crate::config::scheduling::NumberList;
 
 pub fn read(dir: &Path, file: &str) -> Result<String> {
     let path = dir.join(file);
@@ -51,6 +54,11 @@ pub fn open_dir(dir: &Path) -> Result<OwnedFd> {
     Ok(File::open(dir).with_context(|| format!("open cgroup {dir:?}"))?.into())
 }
 
+/// `memory` for `memory.swap.max`.
+pub fn controller_of(file: &str) -> &str {
+    file.split('.').next().unwrap_or_default()
+}
+
 pub fn errno(error: &anyhow::Error) -> Option<Errno> {
     error.downcast_ref::<io::Error>().and_then(Errno::from_io_error)
 }
@@ -72,12 +80,7 @@ pub fn counter(text: &str, key: &str) -> u64 {
     counters(text).find(|(name, _)| *name == key).map_or(0, |(_, number)| number)
 }
 
-/// The members of a list such as `0-3,8`.
-pub fn members(list: &str) -> Option<Vec<u16>> {
-    let mut members = Vec::new();
-    for range in list.split(',').map(str::trim).filter(|range| !range.is_empty()) {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        members.extend(first.parse::<u16>().ok()?..=last.parse().ok()?);
-    }
-    Some(members)
+/// The CPUs or memory nodes of a list such as `0-3,8`.
+pub fn members(list: &str) -> Option<BTreeSet<usize>> {
+    NumberList::parse(list, 1 << 16).ok().map(|list| list.0)
 }

@@ -1,13 +1,14 @@
 //! Which cgroup hierarchies the host mounts, and where a path leads in each.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::{Cgroup, files};
+use super::files;
+use crate::config::text::ContainerPath;
 use crate::host::mountinfo::MountTable;
 
 pub const TOP: &str = "/sys/fs/cgroup";
@@ -38,48 +39,19 @@ impl Hierarchy {
         if self.options.is_empty() { Version::V2 } else { Version::V1 }
     }
 
-    fn join(&self, path: &Path) -> Self {
+    pub(super) fn join(&self, path: &Path) -> Self {
         Self { name: self.name.clone(), dir: self.dir.join(path), options: self.options.clone() }
     }
 }
 
-/// What a mount of type `cgroup` shows, as directories of the host.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum View {
-    Unified(PathBuf),
-    Split(Vec<Hierarchy>),
-}
-
-impl View {
-    /// The container's cgroup, or the caller's if the container has none.
-    pub fn of(cgroup: Option<&Cgroup>, mounts: &MountTable) -> Result<Self> {
-        let layout = Layout::of(mounts);
-        let made = cgroup.map_or(&[][..], |cgroup| &cgroup.hierarchies);
-        let is_whole = made.len() == layout.mounts.len();
-        let membership = if is_whole { String::new() } else { membership()? };
-        // A hybrid host's v2 hierarchy stays out, as under runc: systemd would try to use it.
-        let shown = layout.mounts.iter().filter(|mount| mount.top.version() == layout.version);
-        let shown = shown.map(|mount| {
-            match made.iter().find(|hierarchy| hierarchy.name == mount.top.name) {
-                Some(hierarchy) => hierarchy.clone(),
-                None => mount.top.join(mount.own(&membership).unwrap_or(Path::new(""))),
-            }
-        });
-        let mut shown: Vec<_> = shown.collect();
-        Ok(match layout.version {
-            Version::V1 => Self::Split(shown),
-            Version::V2 => Self::Unified(shown.remove(0).dir),
-        })
-    }
-}
-
+/// The hierarchies that the host mounts.
 pub struct Layout {
     pub version: Version,
-    mounts: Vec<Mount>,
+    pub mounts: Vec<Mount>,
 }
 
-struct Mount {
-    top: Hierarchy,
+pub struct Mount {
+    pub top: Hierarchy,
     /// The cgroup that the mount point shows. Inside a container it need not be `/`.
     root: PathBuf,
 }
@@ -124,11 +96,13 @@ impl Layout {
 
     /// Where a `cgroupsPath` leads, in those hierarchies that the caller may use.
     pub fn place(&self, path: &str, real_root: bool) -> Result<Vec<Hierarchy>> {
-        let below = confined(path);
+        // Cleaned as a path in a container is: `..` stops at the top.
+        let clean = ContainerPath::new(path);
+        let below = clean.strip_prefix("/")?;
         ensure!(below != Path::new(""), "linux.cgroupsPath: {path:?} names no cgroup of its own");
         let is_absolute = path.starts_with('/');
         if is_absolute && real_root {
-            return Ok(self.at(&below));
+            return Ok(self.at(below));
         }
         let membership = membership()?;
         let mut hierarchies = Vec::new();
@@ -139,13 +113,13 @@ impl Layout {
                 // A v2 cgroup that holds a process, as the caller's does, has no limits to pass on.
                 Some(own) if self.version == Version::V2 => own.parent().unwrap_or(own),
                 Some(own) => own,
-                None if real_root => anyhow::bail!(
+                None if real_root => bail!(
                     "linux.cgroupsPath: give an absolute one, since {:?} does not show the caller's cgroup",
                     mount.top.dir
                 ),
                 None => continue,
             };
-            let hierarchy = mount.top.join(&base.join(&below));
+            let hierarchy = mount.top.join(&base.join(below));
             let may_move = || match (hierarchy.version(), own) {
                 (Version::V1, _) => true,
                 (Version::V2, own) => {
@@ -162,7 +136,7 @@ impl Layout {
 
 impl Mount {
     /// The caller's cgroup, from the mount point, if the mount shows it.
-    fn own<'a>(&self, membership: &'a str) -> Option<&'a Path> {
+    pub fn own<'a>(&self, membership: &'a str) -> Option<&'a Path> {
         let path = membership.lines().find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
             // For v2, both the line's controllers and the mount's are the empty string.
@@ -172,7 +146,8 @@ impl Mount {
     }
 }
 
-fn membership() -> Result<String> {
+/// The caller's cgroup in each hierarchy, in lines of the form `NUMBER:CONTROLLERS:PATH`.
+pub fn membership() -> Result<String> {
     files::read(Path::new("/proc/self"), "cgroup")
 }
 
@@ -197,19 +172,6 @@ fn may_make(dir: &Path) -> bool {
 fn may_move(from: &Path, to: &Path) -> bool {
     let common = from.ancestors().find(|ancestor| to.starts_with(ancestor));
     common.is_some_and(|dir| access(dir.join("cgroup.procs"), Access::WRITE_OK).is_ok())
-}
-
-/// `path` as a relative path that stays below wherever it is joined: `..` stops at the top.
-fn confined(path: &str) -> PathBuf {
-    let mut clean = PathBuf::new();
-    for part in Path::new(path).components() {
-        match part {
-            Component::Normal(name) => clean.push(name),
-            Component::ParentDir => _ = clean.pop(),
-            _ => {}
-        }
-    }
-    clean
 }
 
 #[cfg(test)]

@@ -1,6 +1,9 @@
-//! Control groups: v1, v2 and hybrid, written directly or kept by systemd.
+//! Control groups, by which the kernel limits, counts and freezes a set of processes.
 //!
-//! Both drivers make the directories and write the limits in the same way. The systemd driver
+//! A cgroup is a directory under /sys/fs/cgroup, and each limit is a file in it. v2 has one tree
+//! of them. v1 has a tree, or *hierarchy*, for each *controller*: memory, cpu, pids and so on.
+//!
+//! runbw always makes the directories and writes the limits itself. With the systemd driver it
 //! also starts a scope first, and afterwards tells systemd what was written, so that it keeps it.
 
 mod devices;
@@ -10,28 +13,31 @@ mod freezer;
 mod hierarchy;
 mod limits;
 mod oom;
-mod options;
 mod settings;
 mod stats;
 mod systemd;
 mod tree;
+mod undo;
+mod update;
+mod view;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
+use crate::config::Annotations;
 use crate::config::resources::Resources;
 use crate::host::mountinfo::MountTable;
+use devices::Policy;
 use hierarchy::{Layout, Version};
 use systemd::Scope;
 
 pub use entrance::Entrance;
-pub use hierarchy::{Hierarchy, TOP, View};
+pub use hierarchy::{Hierarchy, TOP};
 pub use oom::OomWatch;
-pub use options::UpdateOptions;
+pub use view::View;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Driver {
@@ -47,7 +53,7 @@ pub struct Request<'a> {
     /// `linux.cgroupsPath`.
     pub path: Option<&'a str>,
     pub resources: &'a Resources,
-    pub annotations: &'a BTreeMap<String, String>,
+    pub annotations: &'a Annotations,
     pub mounts: &'a MountTable,
     pub real_root: bool,
 }
@@ -120,7 +126,8 @@ impl Cgroup {
         }
         // A process would stop as it entered, and `create` would wait for it forever.
         ensure!(is_new || !self.is_frozen()?, "cgroup {:?} is frozen", self.main_dir());
-        limits::set(self, resources, is_new)?;
+        let policy = self.filters_devices.then(|| Policy::of(&resources.devices)).transpose()?;
+        limits::Writer::for_create(self, is_new).set(resources, policy.as_ref())?;
         // On v1, systemd has just removed the directory of each controller that has no limit.
         if self.version == Version::V1 && self.scope.is_some() {
             self.hierarchies.iter().try_for_each(|hierarchy| tree::make(hierarchy).map(drop))?;
@@ -135,11 +142,6 @@ impl Cgroup {
             tree::delegate(self.main_dir(), uid)?;
         }
         Ok(())
-    }
-
-    /// Sets what `resources` gives. After a failure, all is as it was.
-    pub fn update(&self, resources: &Resources) -> Result<()> {
-        limits::update(self, resources)
     }
 
     /// The processes in the cgroup and below it.

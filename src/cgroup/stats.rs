@@ -14,9 +14,9 @@ impl Cgroup {
     pub fn stats(&self) -> Result<Value> {
         ensure!(self.main_dir().exists(), "container not running: its cgroup is gone");
         let stats = Stats(self);
-        let (cpu, cpuset, memory, blkio) = match self.version {
-            Version::V1 => (stats.cpu_v1(), stats.cpuset(), stats.memory_v1(), stats.blkio_v1()),
-            Version::V2 => (stats.cpu_v2(), stats.cpuset(), stats.memory_v2(), stats.blkio_v2()),
+        let (cpu, memory, blkio) = match self.version {
+            Version::V1 => (stats.cpu_v1(), stats.memory_v1(), stats.blkio_v1()),
+            Version::V2 => (stats.cpu_v2(), stats.memory_v2(), stats.blkio_v2()),
         };
         let current = match stats.number("pids.current") {
             0 => self.pids()?.len() as u64,
@@ -25,7 +25,7 @@ impl Cgroup {
         let limit = stats.text("pids.max").parse().unwrap_or(0u64);
         let pids = sparse(json!({"current": current, "limit": limit}), &[]);
         Ok(json!({
-            "cpu": cpu, "cpuset": cpuset, "memory": memory, "pids": pids, "blkio": blkio,
+            "cpu": cpu, "cpuset": stats.cpuset(), "memory": memory, "pids": pids, "blkio": blkio,
             "hugetlb": stats.hugetlb(), "intel_rdt": {}, "network_interfaces": null,
         }))
     }
@@ -35,7 +35,7 @@ struct Stats<'a>(&'a Cgroup);
 
 impl Stats<'_> {
     fn text(&self, file: &str) -> String {
-        let dir = self.0.dir(file.split('.').next().unwrap_or_default());
+        let dir = self.0.dir(files::controller_of(file));
         dir.and_then(|dir| files::read(dir, file).ok()).unwrap_or_default()
     }
 
@@ -100,6 +100,8 @@ impl Stats<'_> {
         self.memory("file", entries, self.pressure("memory.pressure"))
     }
 
+    /// `entries` are memory, memory with swap, the kernel's and TCP's; each holds a limit, the usage,
+    /// its peak and a count of failures.
     fn memory(&self, cache_key: &str, entries: [[u64; 4]; 4], psi: Value) -> Value {
         let stat = self.text("memory.stat");
         let raw: BTreeMap<_, _> = files::counters(&stat).collect();

@@ -6,6 +6,7 @@ mod image;
 mod making;
 mod manual;
 mod reports;
+mod update;
 mod usage;
 
 use std::ffi::OsString;
@@ -19,7 +20,8 @@ use rustix::fs::Mode;
 use self::image::ImageCommand;
 use self::making::{Making, Spec};
 use self::reports::Format;
-use crate::cgroup::{Driver, UpdateOptions};
+use self::update::UpdateOptions;
+use crate::cgroup::Driver;
 use crate::config::text::Text;
 use crate::host::caller::Caller;
 use crate::lifecycle::{self, Runtime, Visitor};

@@ -28,19 +28,21 @@ pub enum DeviceKind {
     Fifo,
 }
 
-pub const NULL_DEVICE: (u32, u32) = (1, 3);
+const NULL_DEVICE: (u32, u32) = (1, 3);
+
+/// The character devices that every container has, with their major and minor numbers.
+pub const DEFAULT_DEVICES: [(&str, (u32, u32)); 6] = [
+    ("/dev/null", NULL_DEVICE),
+    ("/dev/zero", (1, 5)),
+    ("/dev/full", (1, 7)),
+    ("/dev/random", (1, 8)),
+    ("/dev/urandom", (1, 9)),
+    ("/dev/tty", (5, 0)),
+];
 
 impl Device {
     pub fn defaults() -> impl Iterator<Item = Self> {
-        let devices = [
-            ("/dev/null", NULL_DEVICE),
-            ("/dev/zero", (1, 5)),
-            ("/dev/full", (1, 7)),
-            ("/dev/random", (1, 8)),
-            ("/dev/urandom", (1, 9)),
-            ("/dev/tty", (5, 0)),
-        ];
-        devices.into_iter().map(|(path, (major, minor))| Self {
+        DEFAULT_DEVICES.into_iter().map(|(path, (major, minor))| Self {
             path: ContainerPath::new(path),
             kind: DeviceKind::Character,
             major: Some(major),

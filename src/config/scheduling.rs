@@ -3,6 +3,8 @@
 //! Variants are named as in config.json and in C, and have the kernel's values.
 #![allow(non_camel_case_types, clippy::upper_case_acronyms)]
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -132,28 +134,32 @@ pub enum Domain {
 /// CPUs or memory nodes, written as in `0-3,7`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct NumberList(pub std::collections::BTreeSet<usize>);
+pub struct NumberList(pub BTreeSet<usize>);
 
 impl NumberList {
     /// The size of libc's CPU set, and the most nodes that a kernel can have.
     pub const LIMIT: usize = 1024;
+
+    /// Every number must be below `limit`.
+    pub fn parse(text: &str, limit: usize) -> Result<Self> {
+        let number = |text: &str| text.trim().parse().ok().filter(|&n: &usize| n < limit);
+        let mut list = Self::default();
+        for range in text.split(',').filter(|range| !range.trim().is_empty()) {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            let ends = number(first).zip(number(last)).filter(|(first, last)| first <= last);
+            let (first, last) =
+                ends.with_context(|| format!("{range:?} is not a number or range below {limit}"))?;
+            list.0.extend(first..=last);
+        }
+        Ok(list)
+    }
 }
 
 impl TryFrom<String> for NumberList {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self> {
-        let number = |text: &str| text.trim().parse().ok().filter(|&n: &usize| n < Self::LIMIT);
-        let mut list = Self::default();
-        for range in text.split(',').filter(|range| !range.trim().is_empty()) {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let ends = number(first).zip(number(last)).filter(|(first, last)| first <= last);
-            let (first, last) = ends.with_context(|| {
-                format!("{range:?} is not a number or range below {}", Self::LIMIT)
-            })?;
-            list.0.extend(first..=last);
-        }
-        Ok(list)
+        Self::parse(&text, Self::LIMIT)
     }
 }
 

@@ -73,7 +73,7 @@ fn compile(policy: &Policy) -> Vec<Instruction> {
 
     let mut program = Vec::new();
     for (devices, access) in &policy.exceptions {
-        let (kind, access) = (if devices.is_block { 1 } else { 2 }, i32::from(access.0) << 16);
+        let (kind, access) = (devices.class as i32, i32::from(access.0) << 16);
         let mut block = vec![on(MISMATCH, SET, 0)];
         if policy.allows_by_default {
             // Denied if it asks for any of this access.

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use rustix::io::Errno;
 
-use super::{Devices, Policy};
+use super::{Class, Devices, Policy};
 use crate::cgroup::files;
 use crate::config::resources::{Access, DeviceNumber};
 
@@ -17,9 +17,9 @@ pub fn read(dir: &Path) -> Result<Policy> {
     }
     let parse = |line: &str| {
         let mut words = line.split([' ', ':']);
-        let is_block = words.next()? == "b";
+        let class = if words.next()? == "b" { Class::Block } else { Class::Char };
         let mut number = || Some(DeviceNumber(words.next()?.parse().ok()));
-        let devices = Devices { is_block, major: number()?, minor: number()? };
+        let devices = Devices { class, major: number()?, minor: number()? };
         Some((devices, Access::try_from(words.next()?.to_owned()).ok()?))
     };
     let exceptions = list.lines().map(parse).collect::<Option<_>>();

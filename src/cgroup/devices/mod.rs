@@ -4,12 +4,14 @@ mod filter;
 mod lists;
 mod policy;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::Cgroup;
 use super::hierarchy::Version;
 
-pub use policy::{Devices, Policy};
+pub use policy::{Class, Devices, Policy};
+
+const FIELD: &str = "linux.resources.devices";
 
 /// Puts `policy` in force, and takes it back if `then` fails.
 pub fn enforce(
@@ -19,7 +21,7 @@ pub fn enforce(
     then: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     let Some(dir) = cgroup.dir("devices") else {
-        anyhow::ensure!(policy.allows_all(), "{FIELD}: the devices controller is not mounted");
+        ensure!(policy.allows_all(), "{FIELD}: the devices controller is not mounted");
         return then();
     };
     match cgroup.version {
@@ -40,5 +42,3 @@ pub fn enforce(
         }
     }
 }
-
-const FIELD: &str = "linux.resources.devices";

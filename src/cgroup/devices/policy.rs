@@ -6,6 +6,7 @@ use std::fmt;
 use anyhow::{Result, ensure};
 
 use super::FIELD;
+use crate::config::devices::DEFAULT_DEVICES;
 use crate::config::resources::{Access, DeviceKind, DeviceNumber, DeviceRule};
 
 /// Far above what engines send, and low enough for the kernel's eBPF verifier.
@@ -19,9 +20,16 @@ pub struct Policy {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Devices {
-    pub is_block: bool,
+    pub class: Class,
     pub major: DeviceNumber,
     pub minor: DeviceNumber,
+}
+
+/// With the values of the kernel's `BPF_DEVCG_DEV_*`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Class {
+    Block = 1,
+    Char = 2,
 }
 
 impl Policy {
@@ -31,17 +39,17 @@ impl Policy {
         let mut policy = Self { allows_by_default: false, exceptions: Vec::new() };
         for rule in rules.iter().copied().chain(default_rules()) {
             let DeviceRule { allow, kind, major, minor, access } = rule;
-            let kinds: &[bool] = match kind {
+            let classes: &[Class] = match kind {
                 DeviceKind::All if (major.0, minor.0, access) == (None, None, Access::ALL) => {
                     policy = Self { allows_by_default: allow, exceptions: Vec::new() };
                     continue;
                 }
-                DeviceKind::All => &[false, true],
-                DeviceKind::Block => &[true],
-                DeviceKind::Char => &[false],
+                DeviceKind::All => &[Class::Char, Class::Block],
+                DeviceKind::Block => &[Class::Block],
+                DeviceKind::Char => &[Class::Char],
             };
-            for &is_block in kinds {
-                let devices = Devices { is_block, major, minor };
+            for &class in classes {
+                let devices = Devices { class, major, minor };
                 if allow == policy.allows_by_default {
                     policy.restore_default(devices, access)?;
                 } else {
@@ -78,19 +86,22 @@ impl Policy {
     }
 }
 
-/// Making any node, which is harmless while it cannot be opened; and null, zero, full, random,
-/// urandom, tty, ptmx, the pseudo-terminals and tun.
+/// What every container may do, as under runc.
 fn default_rules() -> impl Iterator<Item = DeviceRule> {
+    const PTMX: (u32, u32) = (5, 2);
+    const TUN: (u32, u32) = (10, 200);
+    const PSEUDO_TERMINALS: u32 = 136;
     let rule = |kind, major, minor, access| {
         let (major, minor) = (DeviceNumber(major), DeviceNumber(minor));
         DeviceRule { allow: true, kind, major, minor, access }
     };
-    let nodes = [(1, 3), (1, 5), (1, 7), (1, 8), (1, 9), (5, 0), (5, 2), (10, 200)]
-        .map(|(major, minor)| rule(DeviceKind::Char, Some(major), Some(minor), Access::ALL));
-    nodes.into_iter().chain([
-        rule(DeviceKind::Char, Some(136), None, Access::ALL),
-        rule(DeviceKind::Char, None, None, Access::MKNOD),
-        rule(DeviceKind::Block, None, None, Access::MKNOD),
+    let numbers = DEFAULT_DEVICES.into_iter().map(|(_, numbers)| numbers).chain([PTMX, TUN]);
+    let nodes = numbers
+        .map(move |(major, minor)| rule(DeviceKind::Char, Some(major), Some(minor), Access::ALL));
+    nodes.chain([
+        rule(DeviceKind::Char, Some(PSEUDO_TERMINALS), None, Access::ALL),
+        // Making a node is harmless while it cannot be opened.
+        rule(DeviceKind::All, None, None, Access::MKNOD),
     ])
 }
 
@@ -104,7 +115,7 @@ impl Devices {
     }
 
     fn compare(self, other: Self, holds: fn(Option<u32>, Option<u32>) -> bool) -> bool {
-        self.is_block == other.is_block
+        self.class == other.class
             && holds(self.major.0, other.major.0)
             && holds(self.minor.0, other.minor.0)
     }
@@ -112,7 +123,8 @@ impl Devices {
 
 impl fmt::Display for Devices {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {}:{}", if self.is_block { 'b' } else { 'c' }, self.major, self.minor)
+        let letter = if self.class == Class::Block { 'b' } else { 'c' };
+        write!(f, "{letter} {}:{}", self.major, self.minor)
     }
 }
 
@@ -136,18 +148,19 @@ mod tests {
             let Ok(policy) = Policy::of(&rules) else { continue };
             accepted += 1;
             for _ in 0..20 {
-                let (is_block, bit) = (random.bool(), 1 << random.u8(..3));
+                let kinds = [(Class::Block, DeviceKind::Block), (Class::Char, DeviceKind::Char)];
+                let ((class, kind), bit) = (kinds[random.usize(..2)], 1 << random.u8(..3));
                 let [major, minor] =
                     [0..3, 2..5].map(|range| DeviceNumber(Some(random.u32(range))));
                 let matches = |rule: &DeviceRule| {
-                    rule.kind != if is_block { DeviceKind::Char } else { DeviceKind::Block }
+                    [DeviceKind::All, kind].contains(&rule.kind)
                         && [DeviceNumber(None), major].contains(&rule.major)
                         && [DeviceNumber(None), minor].contains(&rule.minor)
                         && rule.access.0 & bit != 0
                 };
                 let last = rules.into_iter().chain(default_rules()).filter(matches).last();
                 let is_excepted = policy.exceptions.iter().any(|(devices, access)| {
-                    devices.covers(Devices { is_block, major, minor }) && access.0 & bit != 0
+                    devices.covers(Devices { class, major, minor }) && access.0 & bit != 0
                 });
                 let is_allowed = policy.allows_by_default != is_excepted;
                 assert_eq!(is_allowed, last.is_some_and(|rule| rule.allow), "{rules:?}");

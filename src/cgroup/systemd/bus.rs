@@ -10,6 +10,7 @@ use zbus::connection::Builder;
 use zbus::{Connection, DynamicType, Message, OwnedObjectPath, OwnedVariant};
 
 use crate::cgroup::files;
+use crate::config::ids::{IdRange, host_id};
 
 const SERVICE: &str = "org.freedesktop.systemd1";
 const OBJECT: &str = "/org/freedesktop/systemd1";
@@ -68,12 +69,7 @@ impl Bus {
 fn outer_uid() -> Result<u32> {
     let uid = rustix::process::geteuid().as_raw();
     let map = files::read(Path::new("/proc/self"), "uid_map")?;
-    let outer = map.lines().find_map(|line| {
-        let mut numbers = line.split_whitespace().map(|word| word.parse::<u32>().ok());
-        let (inside, outside, size) = (numbers.next()??, numbers.next()??, numbers.next()??);
-        uid.checked_sub(inside).filter(|&offset| offset < size).map(|offset| outside + offset)
-    });
-    outer.context("the caller's uid is not mapped")
+    host_id(&IdRange::parse_map(&map), uid).context("the caller's uid is not mapped")
 }
 
 pub struct Manager(Connection);

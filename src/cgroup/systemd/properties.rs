@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 
 use super::{Property, property};
-use crate::cgroup::devices::Policy;
+use crate::cgroup::devices::{Class, Policy};
 use crate::cgroup::files;
 use crate::cgroup::hierarchy::Version;
 use crate::cgroup::settings::Setting;
@@ -27,9 +27,9 @@ pub fn of(
     }
     // To systemd, idle is a weight of 0. The last property wins, so that of not idle goes first.
     let idle = written.iter().rfind(|setting| setting.file == "cpu.idle");
-    match (version, idle.map(|setting| setting.value == "0"), devices) {
-        (Version::V2, Some(true), _) => properties.insert(0, property("CPUWeight", UNSET)),
-        (Version::V2, Some(false), _) => properties.push(property("CPUWeight", 0u64)),
+    match (version, idle.map(|setting| &*setting.value), devices) {
+        (Version::V2, Some("0"), _) => properties.insert(0, property("CPUWeight", UNSET)),
+        (Version::V2, Some(_), _) => properties.push(property("CPUWeight", 0u64)),
         // On v2, systemd leaves runbw's device filter alone.
         (Version::V1, _, Some(policy)) => properties.extend(of_devices(policy)?),
         _ => {}
@@ -94,7 +94,7 @@ fn cpu_quota(quota: &str, period: &str) -> Option<Vec<Property>> {
 
 fn bit_mask(list: &str) -> Option<Vec<u8>> {
     let mut mask = Vec::new();
-    for member in files::members(list)?.into_iter().map(usize::from) {
+    for member in files::members(list)? {
         mask.resize(mask.len().max(member / 8 + 1), 0);
         mask[member / 8] |= 1 << (member % 8);
     }
@@ -144,7 +144,7 @@ fn per_device(name: &str, device: &str, value: u64) -> Property {
 fn of_devices(policy: &Policy) -> Result<Vec<Property>> {
     let mut allowed = Vec::new();
     for &(devices, access) in &policy.exceptions {
-        let kind = if devices.is_block { "block" } else { "char" };
+        let kind = if devices.class == Class::Block { "block" } else { "char" };
         let path = match (policy.allows_by_default, devices.major.0, devices.minor.0) {
             (false, Some(major), Some(minor)) => format!("/dev/{kind}/{major}:{minor}"),
             (false, _, None) => format!("{kind}-{}", devices.major),
