@@ -1,7 +1,6 @@
-//! One binary with three roles: the command line, and two helpers that runbw starts itself.
+//! One binary with two roles: the command line, and `runbw init`, which runbw starts itself.
 #![no_main]
 
-use runbw::bwrap::courier;
 use runbw::{cli, init, log, sys};
 
 runbw::entry_point!(main);
@@ -10,7 +9,6 @@ fn main() -> u8 {
     sys::signal::never_dump_core();
     let arguments: Vec<_> = std::env::args_os().collect();
     let outcome = match &arguments[..] {
-        [_, verb] if verb == courier::VERB => courier::main().map(|()| 0),
         [_, verb, channel] if verb == init::VERB => init::main(channel),
         _ => Ok(cli::main(arguments)),
     };

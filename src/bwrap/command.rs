@@ -2,12 +2,11 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::RawFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use rustix::fs::{Access, access};
 
-use super::courier;
 use super::scaffold::{self, Scaffold};
 use crate::config::ids::{IdMaps, maps_host_id, set_up_id};
 use crate::host::caller::Caller;
@@ -15,6 +14,7 @@ use crate::host::programs::find_program;
 
 pub const USER_NAMESPACE_FD: RawFd = 3;
 pub const ENV_FD: RawFd = 4;
+pub const COURIER_FD: RawFd = 5;
 
 pub const INSTALL: &str = "install bubblewrap 0.8 or later (apt install bubblewrap)";
 
@@ -27,12 +27,7 @@ pub fn find() -> Result<PathBuf> {
     find_program("bwrap").with_context(|| format!("bwrap was not found: {INSTALL}"))
 }
 
-pub fn arguments(
-    scaffold: &Scaffold,
-    runbw: &Path,
-    caller: &Caller,
-    id_maps: Option<&IdMaps>,
-) -> Vec<OsString> {
+pub fn arguments(scaffold: &Scaffold, caller: &Caller, id_maps: Option<&IdMaps>) -> Vec<OsString> {
     let mut arguments = Vec::new();
     let mut add = |more: &[&dyn AsRef<OsStr>]| arguments.extend(more.iter().map(OsString::from));
     if !caller.is_privileged() {
@@ -49,7 +44,8 @@ pub fn arguments(
         // Unlike --bind, this leaves `nodev` as the host has it.
         add(&[&"--dev-bind", &bind.source, &bind.target]);
     }
-    add(&[&"--ro-bind", &runbw, &scaffold::RUNBW, &"--dir", &scaffold::SPARE, &"--chdir", &"/"]);
-    add(&[&"--clearenv", &"--args", &ENV_FD.to_string(), &"--", &scaffold::RUNBW, &courier::VERB]);
+    add(&[&"--perms", &"0555", &"--file", &COURIER_FD.to_string(), &scaffold::COURIER]);
+    add(&[&"--dir", &scaffold::SPARE, &"--chdir", &"/"]);
+    add(&[&"--clearenv", &"--args", &ENV_FD.to_string(), &"--", &scaffold::COURIER]);
     arguments
 }

@@ -1,8 +1,7 @@
 //! The environment on its way through bwrap: `--setenv` arguments out, and variables back.
 //!
-//! Some variables cannot go as they are. bwrap overwrites `PWD`, takes time quadratic in their
-//! number, and starts the courier with them, whose libc acts on a few. Those travel packed, as
-//! `POSITION:LENGTH:NAME=value` records, in the values of reserved names.
+//! Some variables cannot go as they are. bwrap overwrites `PWD`, and takes time quadratic in their
+//! number. Those travel packed, as `POSITION:LENGTH:NAME=value` records, under reserved names.
 
 use std::collections::BTreeMap;
 
@@ -16,9 +15,7 @@ const MAX_PLAIN: usize = 256;
 const CHUNK_BYTES: usize = 120 << 10;
 
 fn must_be_packed(name: &[u8]) -> bool {
-    let prefixes = [PACKED, "LD_", "GLIBC_", "MALLOC_", "RUST_", "GCONV_", "LIBC_"];
-    matches!(name, b"PWD" | b"LOCPATH" | b"NLSPATH")
-        || prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+    name == b"PWD" || name.starts_with(PACKED.as_bytes())
 }
 
 /// What bwrap reads on fd 4. Names must be distinct.
@@ -46,7 +43,8 @@ pub fn to_arguments(env: &Env) -> Vec<u8> {
 }
 
 /// The variables that were sent, in their order, from the environment that bwrap made of them.
-pub fn restore(delivered: &Env) -> Result<Env> {
+pub fn restore(delivered: &[u8]) -> Result<Env> {
+    let delivered = Env::from_block(delivered)?;
     let (chunks, plain): (Vec<_>, Vec<_>) = delivered
         .iter()
         .filter(|variable| variable.name() != b"PWD")

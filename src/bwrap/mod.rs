@@ -1,6 +1,7 @@
 //! bubblewrap: it binds the rootfs and the bind sources into a scaffold, drops the rest of the
 //! host's file system, and sets the environment.
 
+pub mod amend;
 pub mod command;
 pub mod courier;
 pub mod env;
@@ -19,10 +20,11 @@ use nix::sched::{CloneFlags, unshare};
 use rustix::mount::{MountPropagationFlags, mount_bind_recursive, mount_change, mount_move};
 use rustix::process::{Resource, Rlimit, chdir, chroot, setrlimit};
 
-use self::command::{ENV_FD, INSTALL, USER_NAMESPACE_FD};
+use self::command::{COURIER_FD, ENV_FD, INSTALL, USER_NAMESPACE_FD};
 use crate::config::env::Env;
 use crate::host::channel::Channel;
 use crate::host::child::{Child, Exit};
+use crate::host::procfs::Procfs;
 use crate::sys::process::Strings;
 use crate::{log, sys};
 
@@ -62,7 +64,10 @@ impl Bwrap {
         let (errors, error_writer) = io::pipe().context("make a pipe")?;
         let (env_reader, env_writer) = io::pipe().context("make a pipe")?;
 
-        let mut fds = vec![(launch.courier.as_fd(), 0), (env_reader.as_fd(), ENV_FD)];
+        let (program, procfs) = (courier::program().context("store the courier")?, Procfs::open()?);
+        let mut fds = vec![(env_reader.as_fd(), ENV_FD), (program.as_fd(), COURIER_FD)];
+        fds.push((launch.courier.as_fd(), courier::CHANNEL_FD));
+        fds.push((procfs.as_fd(), courier::PROCFS_FD));
         fds.extend([1, 2].map(|stream| (error_writer.as_fd(), stream)));
         fds.extend(launch.user_namespace.map(|fd| (fd, USER_NAMESPACE_FD)));
         // Only root can prepare for it. Anyone else pivots, which isolates no less.

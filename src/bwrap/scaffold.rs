@@ -2,7 +2,7 @@
 //! chose, so bwrap never resolves a path that an image controls.
 //!
 //! ```text
-//! /runbw        this binary, to run as the courier
+//! /courier      the program that bwrap runs
 //! /root         the rootfs
 //! /host/PATH    a bind source, or a directory above several
 //! /spare        an empty directory, for init to mount on
@@ -10,14 +10,16 @@
 //! ```
 
 use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{StatVfsMountFlags, statvfs};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, StatVfsMountFlags, openat2, statvfs};
 use serde::{Deserialize, Serialize};
 
+use super::amend::Amendments;
 use crate::host::mountinfo::MountTable;
 
-pub const RUNBW: &str = "/runbw";
+pub const COURIER: &str = "/courier";
 pub const HOST: &str = "/host";
 pub const SPARE: &str = "/spare";
 const ROOT: &str = "/root";
@@ -44,7 +46,7 @@ pub struct Bind {
 pub struct Scaffold {
     /// From the host, by bwrap.
     pub binds: Vec<Bind>,
-    /// Within the scaffold, by the courier.
+    /// Within the scaffold, afterwards.
     pub shortcuts: Vec<Bind>,
 }
 
@@ -77,8 +79,7 @@ impl Scaffold {
         (Self { binds, shortcuts }, root)
     }
 
-    /// The mounts in the scaffold that bwrap makes `nosuid` although the host's are not.
-    pub fn suid_mounts(&self, host: &MountTable) -> Vec<PathBuf> {
+    pub fn amendments(self, host: &MountTable) -> Amendments {
         let allows_suid = |path: &Path| {
             statvfs(path).is_ok_and(|mount| !mount.f_flag.contains(StatVfsMountFlags::NOSUID))
         };
@@ -94,8 +95,13 @@ impl Scaffold {
             let others = self.binds.iter().filter(|bind| bind.source != point);
             others.for_each(|bind| add(bind, &point));
         }
-        mounts
+        Amendments { suid_mounts: mounts, shortcuts: self.shortcuts }
     }
+}
+
+/// The path was canonical when it was planned, so a symlink in it now is a race.
+pub fn open(path: &Path) -> rustix::io::Result<OwnedFd> {
+    openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
 
 fn under(dir: &str, absolute: &Path) -> PathBuf {

@@ -16,8 +16,8 @@ use crate::{log, seccomp};
 pub fn describe(bundle: &Bundle, runtime: &Runtime) -> Result<String> {
     let (mut plan, scaffold) = Plan::new(bundle, &runtime.caller)?;
     plan.process.env.settle()?;
-    let (runbw, maps) = (std::env::current_exe()?, plan.namespaces.id_maps.as_ref());
-    let arguments = command::arguments(&scaffold, &runbw, &runtime.caller, maps);
+    let maps = plan.namespaces.id_maps.as_ref();
+    let arguments = command::arguments(&scaffold, &runtime.caller, maps);
     let words = [command::find()?.into()].into_iter().chain(arguments);
     let names = plan.process.env.iter().map(|variable| String::from_utf8_lossy(variable.name()));
     let sections = [

@@ -2,14 +2,15 @@
 
 use std::convert::Infallible;
 use std::fmt;
+use std::io::{Read, Write};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
 use crate::host::pidfd::PidFd;
-use crate::sys;
+use crate::{log, sys};
 
 /// Until it is reaped its pid cannot be reused, so it is safe to signal by number.
 pub struct Child {
@@ -31,6 +32,24 @@ impl Child {
 
     pub fn fork(child: impl FnOnce() -> i32) -> Result<Self> {
         sys::process::fork(child).map(Self::adopt).context("start a process")
+    }
+
+    /// Does `job` in a copy of this process, whose namespaces and credentials it may change.
+    pub fn run(job: impl FnOnce() -> Result<()>) -> Result<()> {
+        let (mut reader, mut writer) = std::io::pipe().context("make a pipe")?;
+        let mut child = Self::fork(|| {
+            let Err(error) = job() else { return 0 };
+            let _ = writer.write_all(log::describe(&error).as_bytes());
+            1
+        })?;
+        drop(writer);
+        let mut message = String::new();
+        reader.read_to_string(&mut message)?;
+        match child.wait()? {
+            Exit::Code(0) => Ok(()),
+            Exit::Code(_) => bail!(message),
+            killed => bail!("one of runbw's processes {killed}"),
+        }
     }
 
     /// `child` execs, or returns why it could not. It shares this process's memory until then.

@@ -1,18 +1,17 @@
 //! Which ids the caller has for an image's files and processes, and how to act as their root.
 
 use std::fs;
-use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{self, Signal};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::digest::Digest;
 use super::removal;
 use crate::config::ids::{IdMaps, IdRange};
-use crate::host::child::{Child, Exit};
+use crate::host::child::Child;
 use crate::host::programs::find_program;
 use crate::log;
 use crate::process::{passwd, userns};
@@ -71,21 +70,8 @@ impl Owners {
 
     /// Runs `job` in a child process that is root over these ids, and may start threads.
     pub fn as_root(&self, job: impl FnOnce() -> Result<()>) -> Result<()> {
-        let (mut reader, mut writer) = io::pipe()?;
         let parent = process::getpid();
-        let mut child = Child::fork(|| {
-            let Err(error) = self.enter(parent).and_then(|()| job()) else { return 0 };
-            let _ = writer.write_all(log::describe(&error).as_bytes());
-            1
-        })?;
-        drop(writer);
-        let mut message = String::new();
-        reader.read_to_string(&mut message)?;
-        match child.wait()? {
-            Exit::Code(0) => Ok(()),
-            Exit::Code(_) => bail!(message),
-            killed => bail!("the process that works on the store {killed}"),
-        }
+        Child::run(|| self.enter(parent).and_then(|()| job()))
     }
 
     /// Removes a file or a tree, whichever of these ids own it.

@@ -13,7 +13,9 @@ use super::protocol::{Creation, Report};
 use super::rootfs::Rootfs;
 use super::sources::Sources;
 use super::{Runtime, filesystems, hide_from_container, pivot};
+use crate::bwrap::amend::Amendments;
 use crate::bwrap::courier::Delivery;
+use crate::config::env::Env;
 use crate::config::namespaces::Kind;
 use crate::host::channel::{Channel, Fds};
 use crate::host::netlink::Netlink;
@@ -22,7 +24,7 @@ use crate::plan::Plan;
 use crate::process::credentials::Ids;
 use crate::process::{attributes, limits, namespaces};
 use crate::state::gate::Waiting;
-use crate::{hooks, log, sys};
+use crate::{bwrap, hooks, log, sys};
 
 pub fn run(runtime: &Runtime, mut plan: Plan, mut fds: Fds) -> Result<Infallible> {
     let courier = Channel::from(fds.take_one()?);
@@ -48,8 +50,7 @@ pub fn run(runtime: &Runtime, mut plan: Plan, mut fds: Fds) -> Result<Infallible
     sources.make_file_systems(&plan, &ids, creation.cgroup_view.as_ref())?;
     runtime.await_proceed()?;
 
-    let Delivery { mount_namespace, root, env } = Delivery::receive(&courier)?;
-    pivot::enter_scaffold(mount_namespace, root)?;
+    let env = take_delivery(runtime, &courier, creation)?;
     let rootfs = Rootfs::assemble(&plan.root, sources, &creation.marks)?;
     run_creation_hooks(runtime, &plan, creation, &rootfs)?;
     write_sysctls(&plan, &procfs)?;
@@ -102,6 +103,15 @@ fn set_names(plan: &Plan) -> Result<()> {
         rustix::system::setdomainname(plan.domainname.as_bytes()).context("domainname")?;
     }
     Ok(())
+}
+
+/// Enters bwrap's scaffold, and returns the environment that bwrap set.
+fn take_delivery(runtime: &Runtime, courier: &Channel, creation: &Creation) -> Result<Env> {
+    let sender = if creation.amendments.is_some() { courier } else { &runtime.0 };
+    let Delivery { mount_namespace, root, environment } = Delivery::receive(sender)?;
+    pivot::enter_scaffold(mount_namespace, root)?;
+    creation.amendments.as_ref().map_or(Ok(()), Amendments::apply)?;
+    bwrap::env::restore(&environment)
 }
 
 fn run_creation_hooks(

@@ -9,7 +9,7 @@ use rustix::mount::{FsPickFlags, fsconfig_reconfigure, fspick};
 
 use super::sources::Source;
 use super::{filesystems, tmpfs};
-use crate::bwrap::{courier, scaffold};
+use crate::bwrap::scaffold;
 use crate::config::mount::may_cover_proc;
 use crate::config::mount_options::{Attributes, MountOptions};
 use crate::config::text::ContainerPath;
@@ -29,7 +29,7 @@ pub fn attach(
     let mount = match (origin, source) {
         (Origin::Scaffold(path), _) => {
             let depth = options.bind.unwrap_or(Depth::Top);
-            let tree = courier::open(path).and_then(|source| sys::mount::clone(source, "", depth));
+            let tree = scaffold::open(path).and_then(|source| sys::mount::clone(source, "", depth));
             attach_bind(root, plan, tree.context("bind its source")?)?
         }
         (Origin::Host { .. }, Some(Source::Mount(tree))) => attach_bind(root, plan, tree)?,
@@ -62,7 +62,7 @@ pub fn attach(
 /// is. It goes with the scaffold. The container gets a copy, because since 6.8 the mount table is
 /// sorted by age, and its readers take that for the order of mounting.
 pub fn park(mount: &OwnedFd) -> rustix::io::Result<()> {
-    sys::mount::attach(mount, courier::open(scaffold::SPARE.as_ref())?)
+    sys::mount::attach(mount, scaffold::open(scaffold::SPARE.as_ref())?)
 }
 
 /// Finds or creates the destination, wherever in the root its symlinks lead.

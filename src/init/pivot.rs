@@ -9,7 +9,7 @@ use rustix::process::{chdir, chroot, fchdir, pivot_root};
 
 use super::protocol::Report;
 use super::{Runtime, mounts};
-use crate::bwrap::{courier, scaffold};
+use crate::bwrap::scaffold;
 use crate::config::mount_options::{Propagation, Sharing};
 use crate::config::namespaces::Kind;
 use crate::host::procfs::Procfs;
@@ -42,7 +42,7 @@ pub fn enter_scaffold(namespace: OwnedFd, scaffold: OwnedFd) -> Result<()> {
 
 /// Makes the host's file system the root for a while, as hooks expect.
 pub fn show_host() -> Result<()> {
-    swap_root(courier::open(scaffold::HOST.as_ref())?).context("pivot to the host's file system")
+    swap_root(scaffold::open(scaffold::HOST.as_ref())?).context("pivot to the host's file system")
 }
 
 pub fn enter(runtime: &Runtime, root: Root, plan: &RootPlan, other: Option<OwnedFd>) -> Result<()> {
@@ -76,7 +76,7 @@ fn carry_over(runtime: &Runtime, root: &Root, plan: &RootPlan, namespace: OwnedF
     runtime.report(&Report::Attaching { mount_id })?;
     runtime.await_proceed()?;
     namespaces::join(Kind::Mount, namespace)?;
-    sys::mount::attach(&tree, courier::open(&plan.host_path)?)?;
+    sys::mount::attach(&tree, scaffold::open(&plan.host_path)?)?;
     fchdir(&tree)?;
     chroot(".")?;
     Ok(Root::new(tree))

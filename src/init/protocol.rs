@@ -17,6 +17,7 @@
 use oci_spec::runtime::State;
 use serde::{Deserialize, Serialize};
 
+use crate::bwrap::amend::Amendments;
 use crate::cgroup::View;
 use crate::config::process::Process;
 use crate::plan::namespaces::Namespaces;
@@ -54,6 +55,8 @@ pub struct Permit {
 
 #[derive(Serialize, Deserialize)]
 pub struct Creation {
+    /// `None` if the runtime makes them, and then delivers the scaffold in the courier's place.
+    pub amendments: Option<Amendments>,
     pub cgroup_view: Option<View>,
     /// The names of the mounts that mark the container's processes.
     pub marks: Vec<String>,

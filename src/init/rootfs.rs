@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use super::masks::{self, Masks};
 use super::sources::{Source, Sources};
 use super::{devices, mounts, tmpfs};
-use crate::bwrap::{courier, scaffold};
+use crate::bwrap::scaffold;
 use crate::config::mount_options::{Propagation, Sharing};
 use crate::config::text::{ContainerPath, Text};
 use crate::plan::root::{DevicePlan, MountPlan, Origin, RootPlan};
@@ -151,10 +151,10 @@ impl<'a> Rootfs<'a> {
 /// Whatever is to be pivoted to gets a mount of its own, since bwrap's may be locked in place.
 fn attach_root(plan: &RootPlan, overlay: Option<Source>) -> Result<Root> {
     if plan.scaffold_path.starts_with(scaffold::HOST) {
-        let host = courier::open(scaffold::HOST.as_ref())?;
+        let host = scaffold::open(scaffold::HOST.as_ref())?;
         sys::mount::attach(sys::mount::clone(&host, "", Depth::Recursive)?, host)?;
     }
-    let point = courier::open(&plan.scaffold_path)?;
+    let point = scaffold::open(&plan.scaffold_path)?;
     let mount = match overlay {
         Some(Source::Mount(overlay)) => overlay,
         _ => sys::mount::clone(&point, "", Depth::Recursive)?,

@@ -9,9 +9,9 @@ use oci_spec::runtime::ContainerState;
 
 use super::design::Design;
 use super::handover::{self, Mode};
-use super::launch::{self, Init, Launch, Launched};
+use super::launch::{Init, Launch, Launched};
 use super::{Options, Runtime, delete, notify};
-use crate::bwrap::courier::Errand;
+use crate::bwrap::courier::Delivery;
 use crate::bwrap::scaffold::Scaffold;
 use crate::bwrap::{self, Bwrap, command};
 use crate::config::namespaces::Kind;
@@ -55,6 +55,8 @@ struct Work {
     bwrap: Bwrap,
     init: Init,
     pipes: Pipes,
+    scaffold: Scaffold,
+    to_courier: Channel,
 }
 
 impl<'a> Order<'a> {
@@ -81,18 +83,13 @@ impl<'a> Order<'a> {
 
     /// bwrap takes longest, so it starts as soon as its binds are known.
     fn begin(&self, mut bundle: Bundle, dir: &Directory) -> Result<(Work, Record)> {
-        let (caller, runbw) = (&self.runtime.caller, launch::own_file()?);
+        let caller = &self.runtime.caller;
         let (mut plan, scaffold) = self.plan(&mut bundle, dir)?;
         let entered = self.make_user_namespace(&mut plan)?;
         let entered = entered.as_ref().map(AsFd::as_fd);
         let (courier, to_courier) = Channel::pair()?;
         let (bwrap, env_pipe) = Bwrap::spawn(bwrap::Launch {
-            arguments: command::arguments(
-                &scaffold,
-                &runbw,
-                caller,
-                plan.namespaces.id_maps.as_ref(),
-            ),
+            arguments: command::arguments(&scaffold, caller, plan.namespaces.id_maps.as_ref()),
             courier,
             user_namespace: entered,
             no_pivot: self.options.no_pivot,
@@ -100,21 +97,23 @@ impl<'a> Order<'a> {
         let (design, record) = Design::new(self, bundle.config, plan, entered)?;
         // Before init exists, whose copy of the pipe would keep bwrap waiting for its end.
         env_pipe.send(&design.plan.process.env);
-        let (init, pipes) = self.start_init(&design.plan, &runbw, entered, &to_courier)?;
-        let suid_mounts = scaffold.suid_mounts(&design.host_mounts);
-        let errand = Errand { suid_mounts, shortcuts: scaffold.shortcuts };
-        errand.send(&to_courier, design.plan.namespaces.joined_fd(Kind::User))?;
-        Ok((Work { design, bwrap, init, pipes }, record))
+        let (init, pipes) = self.start_init(&design.plan, entered, &to_courier)?;
+        Ok((Work { design, bwrap, init, pipes, scaffold, to_courier }, record))
     }
 
     fn finish(&self, work: Work, container: &mut Container) -> Result<Launched> {
-        let Work { design, bwrap, mut init, pipes } = work;
+        let Work { design, bwrap, mut init, pipes, scaffold, to_courier } = work;
 
         // Meanwhile, bwrap builds the scaffold and init makes the namespaces.
         container.save()?;
         let template = design.template()?;
         let entrance = design.make_cgroup(container.record.cgroup.as_ref(), &init)?;
-        let creation = design.creation(&container.record, self.options)?;
+        let mut creation = design.creation(&container.record, self.options)?;
+        let (amendments, mut nested) = (scaffold.amendments(&design.host_mounts), None);
+        match design.plan.namespaces.joined_fd(Kind::User) {
+            Some(namespace) => nested = Some((namespace, amendments)),
+            None => creation.amendments = Some(amendments),
+        }
         init.permit(
             entrance,
             template.filter.as_ref(),
@@ -130,7 +129,11 @@ impl<'a> Order<'a> {
 
         // Meanwhile, the process assembles its root.
         container.dir.save_template(&container.record, &template)?;
-        bwrap.finish()?;
+        let passed = nested.map_or(Ok(()), |(namespace, amendments)| {
+            amendments.apply_for(namespace, Delivery::receive(&to_courier)?, &init.channel)
+        });
+        drop(to_courier);
+        bwrap.finish().and(passed)?;
         let starts_at_once = self.starts_at_once(&design.plan, &template);
         if starts_at_once {
             // From here on, a signal may be meant for the program.
@@ -179,13 +182,11 @@ impl<'a> Order<'a> {
     fn start_init(
         &self,
         plan: &Plan,
-        runbw: &Path,
         user_namespace: Option<BorrowedFd>,
         courier: &Channel,
     ) -> Result<(Init, Pipes)> {
         let activated = self.options.activation.as_ref().map_or(0, |sockets| sockets.count);
         let (init, pipes) = Init::spawn(&Launch {
-            runbw,
             user_namespace,
             preserved_fds: u32::from(activated) + u32::from(self.options.handover.preserve_fds),
             terminal: plan.process.terminal,

@@ -86,6 +86,7 @@ impl Design {
         // In a mount namespace that others share, a mark would be on them too.
         let marks = tags.iter().filter(|_| plan.namespaces.is_new(Kind::Mount));
         Ok(Creation {
+            amendments: None,
             cgroup_view: shows_cgroups.then(view).transpose()?,
             marks: marks.map(|tag| tag.name().to_owned()).collect(),
             hook_state: plan

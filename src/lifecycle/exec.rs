@@ -8,7 +8,7 @@ use oci_spec::runtime::ContainerState;
 
 use super::Runtime;
 use super::handover::{self, Handover, Mode};
-use super::launch::{self, Init, Launch, Launched};
+use super::launch::{Init, Launch, Launched};
 use crate::cgroup::Entrance;
 use crate::config::exec::ProcessOptions;
 use crate::config::namespaces::Kind;
@@ -100,7 +100,6 @@ impl Visitor {
         let entered_first =
             (!runtime.caller.is_privileged()).then(|| namespaces.take_user_fd()).flatten();
         let (mut init, pipes) = Init::spawn(&Launch {
-            runbw: &launch::own_file()?,
             user_namespace: entered_first.as_ref().map(AsFd::as_fd),
             preserved_fds: self.handover.preserve_fds.into(),
             terminal: process.terminal,

@@ -24,7 +24,6 @@ use crate::sys::mount::{Change, Depth};
 use crate::{init, sys};
 
 pub struct Launch<'a> {
-    pub runbw: &'a Path,
     /// For a caller who has no privileges outside it.
     pub user_namespace: Option<BorrowedFd<'a>>,
     pub preserved_fds: u32,
@@ -33,7 +32,7 @@ pub struct Launch<'a> {
 }
 
 pub struct Init {
-    channel: Channel,
+    pub channel: Channel,
     /// Exits once it has forked the process that stays.
     parent: Child,
     mode: Mode,
@@ -55,8 +54,8 @@ impl Init {
         let relayed = launch.mode == Mode::Foreground && !launch.terminal;
         let (pipes, streams) = if relayed { Pipes::new()? } else { Default::default() };
         foreground::share_pipes(&streams);
-        let (channel, theirs) = Channel::pair()?;
-        let parent = Child::spawn(|| become_init(launch, &theirs, channel_fd, &streams))?;
+        let ((channel, theirs), runbw) = (Channel::pair()?, own_file()?);
+        let parent = Child::spawn(|| become_init(launch, &runbw, &theirs, channel_fd, &streams))?;
         Ok((Self { channel, parent, mode: launch.mode }, pipes))
     }
 
@@ -140,6 +139,7 @@ impl Init {
 
 fn become_init(
     launch: &Launch,
+    runbw: &Path,
     channel: &Channel,
     channel_fd: RawFd,
     streams: &Streams,
@@ -150,9 +150,9 @@ fn become_init(
         credentials::keep_capabilities_across_exec()?;
     }
     // The container can reach this file through /proc/PID/exe, and must not be able to change it.
-    let view = sys::mount::clone(CWD, launch.runbw, Depth::Top)
+    let view = sys::mount::clone(CWD, runbw, Depth::Top)
         .and_then(|view| sys::mount::change(&view, Depth::Top, Change::READ_ONLY).map(|()| view))
-        .with_context(|| format!("make a read-only view of {:?}", launch.runbw))?;
+        .with_context(|| format!("make a read-only view of {runbw:?}"))?;
     let view = rustix::io::fcntl_dupfd_cloexec(view, channel_fd + 1)?;
     let streams = streams.iter().map(|(stream, number)| (stream.as_fd(), *number));
     let places: Vec<_> = streams.chain([(channel.as_fd(), channel_fd)]).collect();
@@ -162,8 +162,7 @@ fn become_init(
     Err(sys::process::exec_file(view.as_fd(), &words[..].into())).context("run runbw init")
 }
 
-/// This program's file, for bwrap to bind and for init to run from.
-pub fn own_file() -> Result<std::path::PathBuf> {
+fn own_file() -> Result<std::path::PathBuf> {
     let path = std::env::current_exe().context("find runbw's own file in /proc/self/exe")?;
     ensure!(!path.to_string_lossy().ends_with(" (deleted)"), "runbw was replaced as it ran");
     Ok(path)

@@ -4,6 +4,9 @@
 pub mod attributes;
 pub mod bpf;
 pub mod clone;
+// A program of its own, named here for rustfmt.
+#[cfg(false)]
+mod courier;
 pub mod entry;
 pub mod fd;
 pub mod filters;
