@@ -9,7 +9,7 @@ fn main() -> u8 {
     sys::signal::never_dump_core();
     let arguments: Vec<_> = std::env::args_os().collect();
     let outcome = match &arguments[..] {
-        [_, verb, channel] if verb == init::VERB => init::main(channel),
+        [_, verb, task, channel] if verb == init::VERB => init::main(task, channel),
         _ => Ok(cli::main(arguments)),
     };
     outcome.inspect_err(log::error).unwrap_or(1)

@@ -1,7 +1,7 @@
 //! What the scaffold needs, and bwrap has no option for.
 
 use std::fs::{self, File};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -19,7 +19,7 @@ use crate::host::procfs::Procfs;
 use crate::sys;
 use crate::sys::mount::{Change, Depth};
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Amendments {
     /// bwrap makes every bind `nosuid`; these are not on the host.
     pub suid_mounts: Vec<PathBuf>,
@@ -63,7 +63,7 @@ impl Amendments {
 
 fn allow_suid(path: &Path) -> rustix::io::Result<()> {
     let change = Change { clear: libc::MOUNT_ATTR_NOSUID, ..Change::default() };
-    match open(path).and_then(|mount| sys::mount::change(mount.as_fd(), Depth::Top, change)) {
+    match open(path).and_then(|mount| sys::mount::change(mount, Depth::Top, change)) {
         // Hidden by another mount, gone, or out of the caller's reach: it stays as it is.
         Err(Errno::INVAL | Errno::NOENT | Errno::ACCESS | Errno::LOOP) => Ok(()),
         result => result,

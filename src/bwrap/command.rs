@@ -27,11 +27,18 @@ pub fn find() -> Result<PathBuf> {
     find_program("bwrap").with_context(|| format!("bwrap was not found: {INSTALL}"))
 }
 
-pub fn arguments(scaffold: &Scaffold, caller: &Caller, id_maps: Option<&IdMaps>) -> Vec<OsString> {
+/// What bwrap is to build, and for whom.
+pub struct Sandbox<'a> {
+    pub scaffold: &'a Scaffold,
+    pub caller: &'a Caller,
+    pub id_maps: Option<&'a IdMaps>,
+}
+
+pub fn arguments(Sandbox { scaffold, caller, id_maps }: &Sandbox) -> Vec<OsString> {
     let mut arguments = Vec::new();
     let mut add = |more: &[&dyn AsRef<OsStr>]| arguments.extend(more.iter().map(OsString::from));
     if !caller.is_privileged() {
-        add(&[&"--userns", &USER_NAMESPACE_FD.to_string(), &"--cap-add", &"ALL"]);
+        add(&[&"--userns", &USER_NAMESPACE_FD.to_string()]);
         // A caller that is not mapped could create no file in the scaffold.
         if let Some(maps) = id_maps.filter(|maps| !maps_host_id(&maps.uid, caller.uid)) {
             add(&[&"--uid", &set_up_id(&maps.uid).to_string()]);

@@ -18,10 +18,10 @@ pub const CHANNEL_FD: RawFd = 0;
 pub const PROCFS_FD: RawFd = 6;
 
 /// For bwrap to copy into the scaffold. A bind would have it read the mount table once more.
-pub fn program() -> std::io::Result<File> {
+pub fn program() -> std::io::Result<OwnedFd> {
     let file = File::from(memfd_create("courier", MemfdFlags::CLOEXEC)?);
     file.write_all_at(include_bytes!(concat!(env!("OUT_DIR"), "/courier")), 0)?;
-    Ok(file)
+    Ok(file.into())
 }
 
 pub struct Delivery {

@@ -8,9 +8,9 @@ pub mod env;
 pub mod scaffold;
 
 use std::convert::Infallible;
-use std::ffi::{CString, OsString};
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::ffi::CString;
+use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -20,7 +20,9 @@ use nix::sched::{CloneFlags, unshare};
 use rustix::mount::{MountPropagationFlags, mount_bind_recursive, mount_change, mount_move};
 use rustix::process::{Resource, Rlimit, chdir, chroot, setrlimit};
 
-use self::command::{COURIER_FD, ENV_FD, INSTALL, USER_NAMESPACE_FD};
+use self::amend::Amendments;
+use self::command::{COURIER_FD, ENV_FD, INSTALL, Sandbox, USER_NAMESPACE_FD};
+use self::courier::Delivery;
 use crate::config::env::Env;
 use crate::host::channel::Channel;
 use crate::host::child::{Child, Exit};
@@ -28,59 +30,68 @@ use crate::host::procfs::Procfs;
 use crate::sys::process::Strings;
 use crate::{log, sys};
 
-pub struct Launch<'a> {
-    pub arguments: Vec<OsString>,
-    /// The courier's end of its channel.
-    pub courier: Channel,
-    /// For a caller without privileges.
-    pub user_namespace: Option<BorrowedFd<'a>>,
-    pub no_pivot: bool,
-}
-
 /// A running bwrap, which is killed if this is dropped.
 pub struct Bwrap {
     path: PathBuf,
     monitor: Child,
     errors: PipeReader,
-}
-
-/// The other end of bwrap's fd 4.
-pub struct EnvPipe(PipeWriter);
-
-impl EnvPipe {
-    pub fn send(mut self, env: &Env) {
-        // If bwrap stops reading, `Bwrap::finish` finds out why.
-        let _ = self.0.write_all(&env::to_arguments(env));
-    }
+    /// Where the `Delivery` arrives.
+    pub courier: Channel,
 }
 
 impl Bwrap {
-    pub fn spawn(launch: Launch) -> Result<(Self, EnvPipe)> {
-        let path = command::find()?;
-        log::debug(format_args!("running {path:?} {:?}", launch.arguments));
-        let words = [path.clone().into()].into_iter().chain(launch.arguments);
+    /// `user_namespace` is for a caller without privileges.
+    pub fn spawn(
+        sandbox: &Sandbox,
+        env: &Env,
+        user_namespace: Option<BorrowedFd>,
+        no_pivot: bool,
+    ) -> Result<Self> {
+        let (path, arguments) = (command::find()?, command::arguments(sandbox));
+        log::debug(format_args!("running {path:?} {arguments:?}"));
+        let words = [path.clone().into()].into_iter().chain(arguments);
         let words = words.map(|word| CString::new(word.into_vec()));
         let words = words.collect::<Result<Vec<_>, _>>()?;
-        let (errors, error_writer) = io::pipe().context("make a pipe")?;
-        let (env_reader, env_writer) = io::pipe().context("make a pipe")?;
 
-        let (program, procfs) = (courier::program().context("store the courier")?, Procfs::open()?);
-        let mut fds = vec![(env_reader.as_fd(), ENV_FD), (program.as_fd(), COURIER_FD)];
-        fds.push((launch.courier.as_fd(), courier::CHANNEL_FD));
-        fds.push((procfs.as_fd(), courier::PROCFS_FD));
-        fds.extend([1, 2].map(|stream| (error_writer.as_fd(), stream)));
-        fds.extend(launch.user_namespace.map(|fd| (fd, USER_NAMESPACE_FD)));
+        let (errors, error_writer) = io::pipe().context("make a pipe")?;
+        let (env_reader, mut env_writer) = io::pipe().context("make a pipe")?;
+        let (couriers_end, courier) = Channel::pair()?;
+        let mut fds: Vec<(OwnedFd, RawFd)> = vec![
+            (couriers_end.into(), courier::CHANNEL_FD),
+            (error_writer.try_clone()?.into(), 1),
+            (error_writer.into(), 2),
+            (env_reader.into(), ENV_FD),
+            (courier::program().context("store the courier")?, COURIER_FD),
+            (Procfs::open()?.into(), courier::PROCFS_FD),
+        ];
+        if let Some(namespace) = user_namespace {
+            fds.push((namespace.try_clone_to_owned()?, USER_NAMESPACE_FD));
+        }
         // Only root can prepare for it. Anyone else pivots, which isolates no less.
-        let no_pivot = launch.no_pivot && launch.user_namespace.is_none();
+        let no_pivot = no_pivot && user_namespace.is_none();
         let monitor = Child::spawn_group(|| become_bwrap(&words, &fds, no_pivot))?;
-        Ok((Self { path, monitor, errors }, EnvPipe(env_writer)))
+        drop(fds);
+        // If bwrap stops reading, `finish` finds out why.
+        let _ = env_writer.write_all(&env::to_arguments(env));
+        Ok(Self { path, monitor, errors, courier })
     }
 
-    /// Waits until the courier has delivered and nothing of bwrap is left.
-    pub fn finish(mut self) -> Result<()> {
+    /// Waits until nothing of bwrap is left. An init in an `inner_user_namespace` cannot take the
+    /// delivery itself, so first this passes it on.
+    pub fn finish(
+        mut self,
+        amendments: &Amendments,
+        inner_user_namespace: Option<BorrowedFd>,
+        init: &Channel,
+    ) -> Result<()> {
+        let passed_on = inner_user_namespace.map_or(Ok(()), |namespace| {
+            amendments.apply_for(namespace, Delivery::receive(&self.courier)?, init)
+        });
+        // If init has failed, the courier must not wait for a reader.
+        drop(self.courier);
         let exit = self.monitor.wait()?;
         if exit == Exit::Code(0) {
-            return Ok(());
+            return passed_on;
         }
         let mut said = String::new();
         (&self.errors).take(4096).read_to_string(&mut said).ok();
@@ -88,11 +99,7 @@ impl Bwrap {
     }
 }
 
-fn become_bwrap(
-    words: &[CString],
-    fds: &[(BorrowedFd, i32)],
-    no_pivot: bool,
-) -> Result<Infallible> {
+fn become_bwrap(words: &[CString], fds: &[(OwnedFd, RawFd)], no_pivot: bool) -> Result<Infallible> {
     sys::fd::arrange(fds, 3)?;
     // A dump would hold the environment.
     setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::bwrap::command;
+use crate::bwrap::command::{self, Sandbox};
 use crate::config::Bundle;
 use crate::config::ids::IdRange;
 use crate::config::mount::Mount;
@@ -16,8 +16,8 @@ use crate::{log, seccomp};
 pub fn describe(bundle: &Bundle, runtime: &Runtime) -> Result<String> {
     let (mut plan, scaffold) = Plan::new(bundle, &runtime.caller)?;
     plan.process.env.settle()?;
-    let maps = plan.namespaces.id_maps.as_ref();
-    let arguments = command::arguments(&scaffold, &runtime.caller, maps);
+    let (caller, id_maps) = (&runtime.caller, plan.namespaces.id_maps.as_ref());
+    let arguments = command::arguments(&Sandbox { scaffold: &scaffold, caller, id_maps });
     let words = [command::find()?.into()].into_iter().chain(arguments);
     let names = plan.process.env.iter().map(|variable| String::from_utf8_lossy(variable.name()));
     let sections = [

@@ -45,6 +45,12 @@ impl From<OwnedFd> for Procfs {
     }
 }
 
+impl From<Procfs> for OwnedFd {
+    fn from(procfs: Procfs) -> Self {
+        procfs.0
+    }
+}
+
 impl AsFd for Procfs {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()

@@ -9,24 +9,24 @@ use rustix::fs::OFlags;
 use rustix::process::getpid;
 
 use super::finish::{self, Confined};
-use super::protocol::{Creation, Report};
+use super::protocol::{Creation, Report, Task};
 use super::rootfs::Rootfs;
 use super::sources::Sources;
-use super::{Runtime, filesystems, hide_from_container, pivot};
-use crate::bwrap::amend::Amendments;
+use super::{ToRuntime, filesystems, hide_from_container, pivot};
 use crate::bwrap::courier::Delivery;
 use crate::config::env::Env;
 use crate::config::namespaces::Kind;
-use crate::host::channel::{Channel, Fds};
+use crate::host::channel::{Channel, Fds, Received};
 use crate::host::netlink::Netlink;
 use crate::host::procfs::Procfs;
+use crate::members::tag;
 use crate::plan::Plan;
 use crate::process::credentials::Ids;
 use crate::process::{attributes, limits, namespaces};
 use crate::state::gate::Waiting;
 use crate::{bwrap, hooks, log, sys};
 
-pub fn run(runtime: &Runtime, mut plan: Plan, mut fds: Fds) -> Result<Infallible> {
+pub fn run(runtime: &ToRuntime, mut plan: Plan, mut fds: Fds) -> Result<Infallible> {
     let courier = Channel::from(fds.take_one()?);
     plan.namespaces.joined_fds = fds.rest().collect();
     let procfs = Procfs::open()?;
@@ -37,9 +37,10 @@ pub fn run(runtime: &Runtime, mut plan: Plan, mut fds: Fds) -> Result<Infallible
     let final_mount_namespace = pivot::final_namespace(&plan.namespaces, &procfs)?;
     let cgroup_namespace = enter_namespaces(&plan, &procfs)?;
     sources.mount_disks(&plan)?;
-    let (permit, gate) = runtime.fork_when_permitted(&plan.namespaces, cgroup_namespace)?;
-    let (creation, gate) = permit.creation.as_ref().zip(gate).context("no gate was sent")?;
-    report_birth(runtime, creation, &procfs)?;
+    let permit = runtime.be_reborn(&plan.namespaces, cgroup_namespace)?;
+    let Received { message: creation, mut fds, .. } = runtime.receive::<Creation>()?;
+    let gate = Waiting::from(fds.take_one()?);
+    report_birth(runtime, &creation, &procfs)?;
 
     let ids = Ids::of_self(&procfs)?;
     ids.check(&plan.process.user)?;
@@ -50,9 +51,12 @@ pub fn run(runtime: &Runtime, mut plan: Plan, mut fds: Fds) -> Result<Infallible
     sources.make_file_systems(&plan, &ids, creation.cgroup_view.as_ref())?;
     runtime.await_proceed()?;
 
-    let env = take_delivery(runtime, &courier, creation)?;
-    let rootfs = Rootfs::assemble(&plan.root, sources, &creation.marks)?;
-    run_creation_hooks(runtime, &plan, creation, &rootfs)?;
+    let delivered = enter_scaffold(runtime, courier, &plan, &creation)?;
+    plan.process.env = complete_environment(&delivered, &creation)?;
+    // In a mount namespace that others share, a mark would be on them too.
+    let marks = if plan.namespaces.is_new(Kind::Mount) { &creation.tags[..] } else { &[] };
+    let rootfs = Rootfs::assemble(&plan.root, sources, marks)?;
+    run_creation_hooks(runtime, &plan, &creation, &rootfs)?;
     write_sysctls(&plan, &procfs)?;
     attributes::request_labels(&plan.process, &procfs)?;
     let terminal = finish::open_terminal(runtime, rootfs.root(), &plan.process, &permit)?;
@@ -60,12 +64,9 @@ pub fn run(runtime: &Runtime, mut plan: Plan, mut fds: Fds) -> Result<Infallible
     pivot::enter(runtime, root, &plan.root, final_mount_namespace)?;
 
     // No descriptor that leads out may be open once the image's paths are followed.
-    drop((procfs, courier, plan.namespaces));
-    plan.process.env = env;
-    if creation.listen_fds {
-        plan.process.env.set("LISTEN_PID", getpid().as_raw_pid().to_string())?;
-    }
-    let confined = finish::confine(runtime, plan.process, &plan.confinement, &ids, &permit)?;
+    drop((procfs, plan.namespaces));
+    let confined =
+        finish::confine(runtime, Task::Create, plan.process, &plan.confinement, &ids, &permit)?;
     runtime.report(&Report::Ready)?;
     start(gate, &confined, &plan.hooks.start_container, creation.hook_state.as_ref())
 }
@@ -87,12 +88,12 @@ fn enter_namespaces(plan: &Plan, procfs: &Procfs) -> Result<Option<OwnedFd>> {
     Ok(cgroup_namespace)
 }
 
-fn report_birth(runtime: &Runtime, creation: &Creation, procfs: &Procfs) -> Result<()> {
+fn report_birth(runtime: &ToRuntime, creation: &Creation, procfs: &Procfs) -> Result<()> {
     if !creation.wants_netlink {
         return runtime.report(&Report::Born);
     }
     let (socket, namespace) = (Netlink::open()?, procfs.file("self/ns/net", OFlags::RDONLY)?);
-    runtime.0.send(&Report::Born, &[socket.as_fd(), namespace.as_fd()])
+    runtime.report_with(&Report::Born, &[socket.as_fd(), namespace.as_fd()])
 }
 
 fn set_names(plan: &Plan) -> Result<()> {
@@ -105,17 +106,34 @@ fn set_names(plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-/// Enters bwrap's scaffold, and returns the environment that bwrap set.
-fn take_delivery(runtime: &Runtime, courier: &Channel, creation: &Creation) -> Result<Env> {
-    let sender = if creation.amendments.is_some() { courier } else { &runtime.0 };
-    let Delivery { mount_namespace, root, environment } = Delivery::receive(sender)?;
+/// Returns the environment as bwrap set it.
+fn enter_scaffold(
+    runtime: &ToRuntime,
+    courier: Channel,
+    plan: &Plan,
+    creation: &Creation,
+) -> Result<Vec<u8>> {
+    let is_amended = plan.namespaces.inner_user().is_some();
+    let Delivery { mount_namespace, root, environment } =
+        Delivery::receive(if is_amended { &runtime.0 } else { &courier })?;
     pivot::enter_scaffold(mount_namespace, root)?;
-    creation.amendments.as_ref().map_or(Ok(()), Amendments::apply)?;
-    bwrap::env::restore(&environment)
+    if !is_amended {
+        creation.amendments.apply()?;
+    }
+    Ok(environment)
+}
+
+fn complete_environment(delivered: &[u8], creation: &Creation) -> Result<Env> {
+    let mut env = bwrap::env::restore(delivered)?;
+    tag::add_to(&mut env, &creation.tags)?;
+    if creation.listen_fds {
+        env.set("LISTEN_PID", getpid().as_raw_pid().to_string())?;
+    }
+    Ok(env)
 }
 
 fn run_creation_hooks(
-    runtime: &Runtime,
+    runtime: &ToRuntime,
     plan: &Plan,
     creation: &Creation,
     rootfs: &Rootfs,

@@ -5,8 +5,8 @@ use std::convert::Infallible;
 use anyhow::{Context, Result};
 use rustix::process::{chroot, fchdir};
 
-use super::protocol::{Report, Visit};
-use super::{Runtime, devices, finish, hide_from_container};
+use super::protocol::{Report, Task, Visit};
+use super::{ToRuntime, devices, finish, hide_from_container};
 use crate::config::env::Env;
 use crate::host::channel::Fds;
 use crate::host::procfs::Procfs;
@@ -14,7 +14,7 @@ use crate::process::credentials::Ids;
 use crate::process::root::Root;
 use crate::process::{attributes, limits, namespaces};
 
-pub fn run(runtime: &Runtime, mut visit: Visit, mut fds: Fds) -> Result<Infallible> {
+pub fn run(runtime: &ToRuntime, mut visit: Visit, mut fds: Fds) -> Result<Infallible> {
     let root = fds.take_if(visit.chrooted)?;
     visit.namespaces.joined_fds = fds.rest().collect();
     let env = runtime.0.receive_bytes()?.context("the runtime is gone")?.message;
@@ -34,7 +34,7 @@ pub fn run(runtime: &Runtime, mut visit: Visit, mut fds: Fds) -> Result<Infallib
     ids.check(&visit.process.user)?;
     // The container can see the next process, so that must be born with no way out.
     drop((procfs, std::mem::take(&mut visit.namespaces.joined_fds)));
-    let (permit, _) = runtime.fork_when_permitted(&visit.namespaces, cgroup_namespace)?;
+    let permit = runtime.be_reborn(&visit.namespaces, cgroup_namespace)?;
     runtime.report(&Report::Born)?;
 
     attributes::set_affinity(&affinity.r#final)?;
@@ -42,7 +42,8 @@ pub fn run(runtime: &Runtime, mut visit: Visit, mut fds: Fds) -> Result<Infallib
     let root = Root::current()?;
     finish::open_terminal(runtime, &root, &visit.process, &permit)?;
     devices::replace_null_streams(&root, "/dev/null".as_ref())?;
-    let confined = finish::confine(runtime, visit.process, &visit.confinement, &ids, &permit)?;
+    let confined =
+        finish::confine(runtime, Task::Exec, visit.process, &visit.confinement, &ids, &permit)?;
     runtime.report(&Report::Ready)?;
     Err(confined.exec())
 }

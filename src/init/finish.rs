@@ -7,8 +7,8 @@ use rustix::fs::Mode;
 use rustix::process::{Signal, fchdir, set_parent_process_death_signal, umask};
 use rustix::thread::{CapabilitySet, set_no_new_privs};
 
-use super::protocol::{Permit, Report};
-use super::{Runtime, hide_from_container};
+use super::protocol::{Permit, Report, Task};
+use super::{ToRuntime, hide_from_container};
 use crate::config::env::Env;
 use crate::config::process::Process;
 use crate::plan::Confinement;
@@ -34,7 +34,7 @@ impl Confined {
 
 /// Sends the master to the runtime, and returns the slave.
 pub fn open_terminal(
-    runtime: &Runtime,
+    runtime: &ToRuntime,
     root: &Root,
     process: &Process,
     permit: &Permit,
@@ -43,14 +43,15 @@ pub fn open_terminal(
         return Ok(None);
     }
     let terminal = Terminal::open(root, process, permit.bare_newlines)?;
-    runtime.0.send(&Report::Terminal, &[terminal.master.as_fd()])?;
+    runtime.report_with(&Report::Terminal, &[terminal.master.as_fd()])?;
     terminal.adopt()?;
     Ok(Some(terminal.slave))
 }
 
 /// For a process that is in the container's root.
 pub fn confine(
-    runtime: &Runtime,
+    runtime: &ToRuntime,
+    task: Task,
     mut process: Process,
     confinement: &Confinement,
     ids: &Ids,
@@ -81,7 +82,7 @@ pub fn confine(
     // After the change of user, which clears it.
     set_parent_process_death_signal(permit.foreground.then_some(Signal::KILL))?;
     sys::signal::reset_all();
-    if permit.creation.is_some() {
+    if let Task::Create = task {
         sys::signal::exit_when_told_to();
     }
     if process.no_new_privileges {
@@ -103,11 +104,11 @@ fn fill_in_home(root: &Root, process: &mut Process) -> Result<()> {
     process.env.set("HOME", home.filter(|home| !home.is_empty()).unwrap_or(b"/".into()))
 }
 
-fn load_filter(runtime: &Runtime, filter: &Filter) -> Result<()> {
+fn load_filter(runtime: &ToRuntime, filter: &Filter) -> Result<()> {
     let listener = sys::filters::load_seccomp(&filter.program, filter.flags);
     match listener.context("linux.seccomp: load the filter")? {
         // At once: any other call might wait for an answer from the listener.
-        Some(listener) => runtime.0.send(&Report::Listener, &[listener.as_fd()]),
+        Some(listener) => runtime.report_with(&Report::Listener, &[listener.as_fd()]),
         None => Ok(()),
     }
 }

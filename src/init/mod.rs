@@ -1,4 +1,4 @@
-//! `runbw init`: the process that enters a container's namespaces and forks the one that stays.
+//! `runbw init`: the process that enters a container's namespaces and is reborn as the one that stays.
 
 mod create;
 mod devices;
@@ -15,7 +15,7 @@ mod tmpfs;
 
 use std::convert::Infallible;
 use std::ffi::OsStr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use rustix::fs::{Mode, OFlags};
@@ -28,29 +28,29 @@ use crate::config::namespaces::Kind;
 use crate::host::channel::{Channel, Received};
 use crate::plan::namespaces::Namespaces;
 use crate::process::namespaces::join;
-use crate::state::gate::Waiting;
 use crate::sys::clone::be_reborn;
 use crate::{log, sys};
 
 pub const VERB: &str = "init";
 
 /// Ends as the container's program, or reports why not.
-pub fn main(channel: &OsStr) -> Result<u8> {
+pub fn main(task: &OsStr, channel: &OsStr) -> Result<u8> {
+    let task = [Task::Create, Task::Exec].into_iter().find(|known| task == known.word());
     let channel = channel.to_str().and_then(|number| sys::fd::inherit(number.parse().ok()?).ok());
-    let runtime = Runtime(channel.context("init is for runbw's own use")?.into());
-    let Err(error) = run(&runtime);
+    let (task, channel) = task.zip(channel).context("init is for runbw's own use")?;
+    let runtime = ToRuntime(channel.into());
+    let Err(error) = run(task, &runtime);
     let _ = runtime.report(&Report::Failed(log::describe(&error)));
     Ok(1)
 }
 
-fn run(runtime: &Runtime) -> Result<Infallible> {
+fn run(task: Task, runtime: &ToRuntime) -> Result<Infallible> {
     // Out of the caller's process group, and out of reach of its terminal.
     setsid()?;
     umask(Mode::empty());
-    let Received { message, fds, .. } = runtime.receive::<Task>()?;
-    match message {
-        Task::Create(plan) => create::run(runtime, *plan, fds),
-        Task::Exec(visit) => exec::run(runtime, *visit, fds),
+    match task {
+        Task::Create => runtime.receive().and_then(|it| create::run(runtime, it.message, it.fds)),
+        Task::Exec => runtime.receive().and_then(|it| exec::run(runtime, it.message, it.fds)),
     }
 }
 
@@ -59,10 +59,10 @@ fn hide_from_container() -> Result<()> {
     Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
-/// The other end of the channel.
-struct Runtime(Channel);
+/// This end of the channel.
+struct ToRuntime(Channel);
 
-impl Runtime {
+impl ToRuntime {
     fn receive<T: DeserializeOwned>(&self) -> Result<Received<T>> {
         self.0.receive()?.context("the runtime is gone")
     }
@@ -71,18 +71,22 @@ impl Runtime {
         self.0.send(report, &[])
     }
 
+    fn report_with(&self, report: &Report, fds: &[BorrowedFd]) -> Result<()> {
+        self.0.send(report, fds)
+    }
+
     fn await_proceed(&self) -> Result<()> {
         self.receive::<Proceed>().map(drop)
     }
 
-    /// Waits for the cgroup, and forks into it and into the pid namespace. Only the child returns.
-    fn fork_when_permitted(
+    /// Waits for the cgroup, and goes on as a new process inside it. Only a new process can enter a
+    /// pid namespace, and this one is the runtime's child too, as engines need.
+    fn be_reborn(
         &self,
         namespaces: &Namespaces,
         cgroup_namespace: Option<OwnedFd>,
-    ) -> Result<(Permit, Option<Waiting>)> {
+    ) -> Result<Permit> {
         let Received { message: permit, mut fds, .. } = self.receive::<Permit>()?;
-        let gate = fds.take_if(permit.creation.is_some())?.map(Waiting::from);
         let unified = fds.take_if(permit.unified)?;
         let mut joined: Vec<OwnedFd> = fds.rest().collect();
         // Processes that share memory share their clocks.
@@ -103,6 +107,6 @@ impl Runtime {
         }
         cgroup_namespace.map_or(Ok(()), |namespace| join(Kind::Cgroup, namespace))?;
         setsid()?;
-        Ok((permit, gate))
+        Ok(permit)
     }
 }

@@ -8,7 +8,7 @@ use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::{chdir, chroot, fchdir, pivot_root};
 
 use super::protocol::Report;
-use super::{Runtime, mounts};
+use super::{ToRuntime, mounts};
 use crate::bwrap::scaffold;
 use crate::config::mount_options::{Propagation, Sharing};
 use crate::config::namespaces::Kind;
@@ -45,7 +45,12 @@ pub fn show_host() -> Result<()> {
     swap_root(scaffold::open(scaffold::HOST.as_ref())?).context("pivot to the host's file system")
 }
 
-pub fn enter(runtime: &Runtime, root: Root, plan: &RootPlan, other: Option<OwnedFd>) -> Result<()> {
+pub fn enter(
+    runtime: &ToRuntime,
+    root: Root,
+    plan: &RootPlan,
+    other: Option<OwnedFd>,
+) -> Result<()> {
     let root = match other {
         None => swap_root(&root).map(|()| root).context("pivot to the container's root")?,
         Some(namespace) => carry_over(runtime, &root, plan, namespace).context("enter the root")?,
@@ -70,7 +75,12 @@ fn swap_root(root: impl AsFd) -> Result<()> {
 }
 
 /// In a namespace that others use, the root goes on the rootfs's own path, for `delete` to detach.
-fn carry_over(runtime: &Runtime, root: &Root, plan: &RootPlan, namespace: OwnedFd) -> Result<Root> {
+fn carry_over(
+    runtime: &ToRuntime,
+    root: &Root,
+    plan: &RootPlan,
+    namespace: OwnedFd,
+) -> Result<Root> {
     let tree = sys::mount::clone(root, "", Depth::Recursive)?;
     let (mount_id, _) = mounts::identity(&tree)?;
     runtime.report(&Report::Attaching { mount_id })?;

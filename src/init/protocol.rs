@@ -2,16 +2,18 @@
 //!
 //! ```text
 //! runtime                      init                    the container's process
-//!    ── Task ──────────────────▶ namespaces
-//!    ── Permit ────────────────▶ forks ─────────────────▶
+//!    ── Plan, or Visit ────────▶ namespaces
+//!    ── Permit ────────────────▶ is reborn as ──────────▶
+//!    ── Creation ────────────────────────────────────────▶  with the gate
 //!    ◀───────────────────────────────────────── Born ─────  its pid rides on the message
 //!    ── Proceed ─────────────────────────────────────────▶  its pid is in the state
-//!    ◀──────────────────────────────────────  Mounted ────  only if hooks come before the pivot
+//!    ◀──────────────────────────── Mounted, Attaching ────  if the config calls for it
 //!    ── Proceed ─────────────────────────────────────────▶
 //!    ◀──────────────────────────── Terminal, Listener ────  if there is one
 //!    ◀──────────────────────────────────────── Ready ─────  waits at the gate, or execs
 //! ```
 //!
+//! `exec` has no `Creation` and no `Proceed`.
 //! `Failed` may come at any point. When the runtime's end closes early, the other side exits.
 
 use oci_spec::runtime::State;
@@ -20,16 +22,27 @@ use serde::{Deserialize, Serialize};
 use crate::bwrap::amend::Amendments;
 use crate::cgroup::View;
 use crate::config::process::Process;
+use crate::plan::Confinement;
 use crate::plan::namespaces::Namespaces;
-use crate::plan::{Confinement, Plan};
 use crate::seccomp::Filter;
+use crate::state::Tag;
 
-/// Comes with the descriptors of the namespaces to join. Before them come the courier's channel,
-/// for `Create`, or the container's root, if that is not the root of its mount namespace.
-#[derive(Serialize, Deserialize)]
-pub enum Task<Create = Box<Plan>, Exec = Box<Visit>> {
-    Create(Create),
-    Exec(Exec),
+/// An argument of `runbw init`, which says what the first message is.
+#[derive(Clone, Copy)]
+pub enum Task {
+    /// A `Plan`, with the courier's channel and the namespaces to join.
+    Create,
+    /// A `Visit`, with the container's root if it is `chrooted`, and the namespaces to join.
+    Exec,
+}
+
+impl Task {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Exec => "exec",
+        }
+    }
 }
 
 /// A process to add to a running container. Its environment follows as a message of its own.
@@ -42,7 +55,7 @@ pub struct Visit {
 }
 
 /// What the runtime prepared while init made the namespaces. Comes with the descriptors of the
-/// gate, if `creation` is set, of the v2 cgroup, if `unified` is, and of the v1 `tasks` files.
+/// v2 cgroup, if `unified` is set, and of the v1 `tasks` files.
 #[derive(Serialize, Deserialize)]
 pub struct Permit {
     pub unified: bool,
@@ -50,16 +63,13 @@ pub struct Permit {
     pub bare_newlines: bool,
     /// Whether to die with the runtime.
     pub foreground: bool,
-    pub creation: Option<Creation>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Creation {
-    /// `None` if the runtime makes them, and then delivers the scaffold in the courier's place.
-    pub amendments: Option<Amendments>,
+    pub amendments: Amendments,
     pub cgroup_view: Option<View>,
-    /// The names of the mounts that mark the container's processes.
-    pub marks: Vec<String>,
+    pub tags: Vec<Tag>,
     pub hook_state: Option<State>,
     pub listen_fds: bool,
     pub wants_netlink: bool,
@@ -83,4 +93,8 @@ pub enum Report {
     Listener,
     Ready,
     Failed(String),
+}
+
+impl Report {
+    pub const OUT_OF_TURN: &str = "runbw init broke the protocol";
 }

@@ -14,6 +14,7 @@ use crate::config::mount_options::{Propagation, Sharing};
 use crate::config::text::{ContainerPath, Text};
 use crate::plan::root::{DevicePlan, MountPlan, Origin, RootPlan};
 use crate::process::root::{Entry, Root};
+use crate::state::Tag;
 use crate::sys;
 use crate::sys::mount::{Change, Depth};
 
@@ -28,7 +29,7 @@ pub struct Rootfs<'a> {
 }
 
 impl<'a> Rootfs<'a> {
-    pub fn assemble(plan: &'a RootPlan, mut sources: Sources, marks: &[String]) -> Result<Self> {
+    pub fn assemble(plan: &'a RootPlan, mut sources: Sources, marks: &[Tag]) -> Result<Self> {
         let covers_root = |mount: &MountPlan| mount.destination.is("/") && !mount.options.remount;
         let overlay = plan.mounts.first().filter(|mount| covers_root(mount));
         let root = attach_root(plan, overlay.and_then(|_| sources.mounts.remove(&0)))
@@ -96,10 +97,10 @@ impl<'a> Rootfs<'a> {
         Ok(())
     }
 
-    fn mark(&self, destination: &ContainerPath, marks: &[String]) -> Result<()> {
+    fn mark(&self, destination: &ContainerPath, marks: &[Tag]) -> Result<()> {
         marks.iter().try_for_each(|mark| {
             let point = mounts::mount_point(&self.root, destination, Entry::Directory)?;
-            Ok(sys::mount::attach(tmpfs::empty(mark, &self.plan.mount_label)?, point)?)
+            Ok(sys::mount::attach(tmpfs::empty(mark.name(), &self.plan.mount_label)?, point)?)
         })
     }
 

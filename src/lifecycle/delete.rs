@@ -44,8 +44,8 @@ fn delete_by_force(runtime: &Runtime, dir: Directory) -> Result<()> {
 }
 
 /// Cleans up after `error`, and gives it back.
-pub(super) fn undo(runtime: &Runtime, container: &Container, error: Error) -> Error {
-    if let Err(failure) = destroy(runtime, container) {
+pub(super) fn undo(runtime: &Runtime, dir: Directory, error: Error) -> Error {
+    if let Err(failure) = delete_by_force(runtime, dir) {
         log::warn(log::describe(&failure));
     }
     error

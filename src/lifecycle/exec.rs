@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use oci_spec::runtime::ContainerState;
 
 use super::Runtime;
-use super::handover::{self, Handover, Mode};
+use super::handover::{Handover, Mode};
 use super::launch::{Init, Launch, Launched};
 use crate::cgroup::Entrance;
 use crate::config::exec::ProcessOptions;
@@ -59,7 +59,7 @@ pub fn exec(
     let template = container.dir.template()?;
     let process = visitor.describe(&container, &template, command)?;
     let Launched { process, pipes, master } =
-        visitor.enter(runtime, &container, &first, template, process)?;
+        visitor.enter(runtime, &container, &first, &template, process)?;
     drop(container);
     if visitor.detach {
         process.release();
@@ -92,41 +92,35 @@ impl Visitor {
         runtime: &Runtime,
         container: &Container,
         first: &PidFd,
-        template: Template,
+        template: &Template,
         mut process: Process,
     ) -> Result<Launched> {
-        let (mut namespaces, root) = open_container(first, &template)?;
+        let (mut namespaces, root) = open_container(first, template)?;
         plan::fit_process(&mut process, &runtime.caller, namespaces.has(Kind::User))?;
         let entered_first =
             (!runtime.caller.is_privileged()).then(|| namespaces.take_user_fd()).flatten();
-        let (mut init, pipes) = Init::spawn(&Launch {
+        let init = Init::spawn(&Launch {
+            task: Task::Exec,
             user_namespace: entered_first.as_ref().map(AsFd::as_fd),
             preserved_fds: self.handover.preserve_fds.into(),
             terminal: process.terminal,
             mode: self.mode(),
         })?;
-        let Template { chrooted, confinement, filter, listener, .. } = template;
+        let (chrooted, confinement) = (template.chrooted, template.confinement.clone());
         let visit = Visit { namespaces, chrooted, process, confinement };
         let fds: Vec<_> =
             root.iter().chain(&visit.namespaces.joined_fds).map(AsFd::as_fd).collect();
         let entrance = self.entrance(container, first, &init)?;
-        init.send(&Task::<(), _>::Exec(&visit), &fds)?;
-        init.send_bytes(&visit.process.env.to_block())?;
-        init.permit(entrance, filter.as_ref(), None)?;
+        init.channel.send(&visit, &fds)?;
+        init.channel.send_bytes(&visit.process.env.to_block(), &[])?;
+        init.permit(entrance, template.filter.as_ref())?;
 
-        let (mut process, _) = init.await_birth()?;
-        let (pid, mut master) = (process.pid(), None);
-        let pidfd = PidFd::open(pid)?.context("the process is gone")?;
-        init.await_ready(&mut process, |report, mut fds| match report {
-            Report::Terminal => self.handover.terminal(fds.take_one()?).map(|kept| master = kept),
-            _ => {
-                let state = container.record.oci_state(ContainerState::Running);
-                handover::listener(listener.as_ref(), fds.take_one()?, pid, state)
-            }
-        })?;
+        let (mut born, _) = init.await_birth()?;
+        let listener = template.listener_with(&container.record, ContainerState::Running);
+        init.await_ready(&mut born, &self.handover, listener, |_| bail!(Report::OUT_OF_TURN))?;
         init.await_exec()?;
-        self.handover.process(&pidfd, "setns")?;
-        Ok(Launched { process, pipes, master })
+        self.handover.process(&born.pidfd, "setns")?;
+        Ok(init.leave(born))
     }
 
     fn entrance(

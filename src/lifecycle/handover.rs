@@ -90,8 +90,9 @@ fn write_pid(path: &Path, pid: Pid) -> std::io::Result<()> {
 }
 
 /// Sends seccomp's notification descriptor, with the spec's "container process state".
-pub(super) fn listener(to: Option<&Listener>, fd: OwnedFd, pid: Pid, state: State) -> Result<()> {
-    let Listener { path, metadata } = to.context("linux.seccomp.listenerPath is missing")?;
+pub(super) fn listener(to: Option<&(&Listener, State)>, fd: OwnedFd, pid: Pid) -> Result<()> {
+    let (Listener { path, metadata }, state) =
+        to.context("linux.seccomp.listenerPath is missing")?;
     let message = serde_json::json!({
         "ociVersion": OCI_VERSION,
         "fds": ["seccompFd"],

@@ -3,27 +3,29 @@
 use std::convert::Infallible;
 use std::ffi::CString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use oci_spec::runtime::State;
 use rustix::fs::CWD;
 use rustix::process::Pid;
-use serde::Serialize;
 
-use super::handover::Mode;
+use super::handover::{self, Handover, Mode};
 use crate::cgroup::Entrance;
 use crate::config::namespaces::Kind;
 use crate::foreground::{self, Pipes, Streams};
 use crate::host::channel::{Channel, Fds, Received};
 use crate::host::child::Child;
-use crate::init::protocol::{Creation, Permit, Proceed, Report};
+use crate::host::pidfd::PidFd;
+use crate::init::protocol::{Permit, Proceed, Report, Task};
 use crate::process::{credentials, namespaces};
 use crate::seccomp::Filter;
-use crate::state::gate::Waiting;
+use crate::state::Listener;
 use crate::sys::mount::{Change, Depth};
 use crate::{init, sys};
 
 pub struct Launch<'a> {
+    pub task: Task,
     /// For a caller who has no privileges outside it.
     pub user_namespace: Option<BorrowedFd<'a>>,
     pub preserved_fds: u32,
@@ -33,20 +35,29 @@ pub struct Launch<'a> {
 
 pub struct Init {
     pub channel: Channel,
-    /// Exits once it has forked the process that stays.
+    /// Exits as the process that stays is born.
     parent: Child,
+    pipes: Pipes,
     mode: Mode,
+}
+
+/// The process that stays, during its set-up. It is this one's child.
+pub struct Born {
+    process: Child,
+    pub pidfd: PidFd,
+    master: Option<OwnedFd>,
 }
 
 /// A process in a container, with what a foreground verb needs to attend to it.
 pub struct Launched {
     pub process: Child,
     pub pipes: Pipes,
+    /// Of its terminal, if that is for runbw to drive.
     pub master: Option<OwnedFd>,
 }
 
 impl Init {
-    pub fn spawn(launch: &Launch) -> Result<(Self, Pipes)> {
+    pub fn spawn(launch: &Launch) -> Result<Self> {
         let channel_fd = 3 + launch.preserved_fds as RawFd;
         if let Some(number) = (3..channel_fd).find(|&number| !sys::fd::is_inherited(number)) {
             bail!("--preserve-fds: descriptor {number} is not open");
@@ -56,28 +67,14 @@ impl Init {
         foreground::share_pipes(&streams);
         let ((channel, theirs), runbw) = (Channel::pair()?, own_file()?);
         let parent = Child::spawn(|| become_init(launch, &runbw, &theirs, channel_fd, &streams))?;
-        Ok((Self { channel, parent, mode: launch.mode }, pipes))
+        Ok(Self { channel, parent, pipes, mode: launch.mode })
     }
 
     pub fn pid(&self) -> Pid {
         self.parent.pid()
     }
 
-    pub fn send(&self, message: &impl Serialize, fds: &[BorrowedFd]) -> Result<()> {
-        self.channel.send(message, fds)
-    }
-
-    pub fn send_bytes(&self, bytes: &[u8]) -> Result<()> {
-        self.channel.send_bytes(bytes, &[])
-    }
-
-    pub fn permit(
-        &self,
-        entrance: Option<Entrance>,
-        filter: Option<&Filter>,
-        creation: Option<(Creation, Waiting)>,
-    ) -> Result<()> {
-        let (creation, gate) = creation.unzip();
+    pub fn permit(&self, entrance: Option<Entrance>, filter: Option<&Filter>) -> Result<()> {
         let (unified, tasks) = entrance.map(|way| (way.unified, way.tasks)).unwrap_or_default();
         let foreground = self.mode == Mode::Foreground;
         let permit = Permit {
@@ -85,47 +82,55 @@ impl Init {
             filter: filter.cloned(),
             bare_newlines: foreground && !rustix::termios::isatty(rustix::stdio::stdout()),
             foreground,
-            creation,
         };
-        let cgroups = unified.iter().chain(&tasks).map(AsFd::as_fd);
-        self.send(&permit, &gate.iter().map(AsFd::as_fd).chain(cgroups).collect::<Vec<_>>())
+        let cgroups: Vec<_> = unified.iter().chain(&tasks).map(AsFd::as_fd).collect();
+        self.channel.send(&permit, &cgroups)
     }
 
-    /// The process that stays, which is this one's child.
-    pub fn await_birth(&mut self) -> Result<(Child, Fds)> {
+    pub fn await_birth(&self) -> Result<(Born, Fds)> {
         let Some(Received { message, fds, sender }) = self.channel.receive()? else {
             bail!("the container's process ended as it started (is a limit too low?)");
         };
         let process = sender.filter(|&pid| pid != self.pid()).map(Child::adopt);
         match (message, process) {
-            (Report::Born, Some(process)) => Ok((process, fds)),
+            (Report::Born, Some(process)) => {
+                let pidfd = PidFd::open(process.pid())?.context("the process is gone")?;
+                Ok((Born { process, pidfd, master: None }, fds))
+            }
             (Report::Failed(cause), _) => Err(anyhow!(cause)),
-            _ => bail!("runbw init broke the protocol"),
+            _ => bail!(Report::OUT_OF_TURN),
         }
     }
 
     pub fn proceed(&self) -> Result<()> {
-        self.send(&Proceed, &[])
+        self.channel.send(&Proceed, &[])
     }
 
-    /// Hands each report to `answer` until the process is ready.
+    /// Passes on the terminal and seccomp's descriptor. At any other report the process has
+    /// stopped, and goes on when `answer` returns.
     pub fn await_ready(
         &self,
-        process: &mut Child,
-        mut answer: impl FnMut(Report, Fds) -> Result<()>,
+        born: &mut Born,
+        handover: &Handover,
+        listener: Option<(&Listener, State)>,
+        mut answer: impl FnMut(Report) -> Result<()>,
     ) -> Result<()> {
-        loop {
-            match self.channel.receive()? {
-                Some(Received { message: Report::Ready, .. }) => return Ok(()),
-                Some(Received { message: Report::Failed(cause), .. }) => bail!(cause),
-                Some(Received { message, fds, .. }) => answer(message, fds)?,
-                None => bail!(
-                    "the container's process {} during its set-up \
-                     (is the memory limit too low, or the seccomp profile too strict?)",
-                    process.wait()?
-                ),
+        while let Some(Received { message, mut fds, .. }) = self.channel.receive()? {
+            match message {
+                Report::Ready => return Ok(()),
+                Report::Failed(cause) => bail!(cause),
+                Report::Terminal => born.master = handover.terminal(fds.take_one()?)?,
+                Report::Listener => {
+                    handover::listener(listener.as_ref(), fds.take_one()?, born.pidfd.pid)?;
+                }
+                stopped => answer(stopped).and_then(|()| self.proceed())?,
             }
         }
+        bail!(
+            "the container's process {} during its set-up \
+             (is the memory limit too low, or the seccomp profile too strict?)",
+            born.process.wait()?
+        )
     }
 
     /// The channel closes with the exec.
@@ -134,6 +139,10 @@ impl Init {
             Some(Received { message: Report::Failed(cause), .. }) => bail!(cause),
             _ => Ok(()),
         }
+    }
+
+    pub fn leave(self, Born { process, master, .. }: Born) -> Launched {
+        Launched { process, pipes: self.pipes, master }
     }
 }
 
@@ -157,12 +166,13 @@ fn become_init(
     let streams = streams.iter().map(|(stream, number)| (stream.as_fd(), *number));
     let places: Vec<_> = streams.chain([(channel.as_fd(), channel_fd)]).collect();
     sys::fd::arrange(&places, channel_fd)?;
-    let words = ["runbw", init::VERB, &channel_fd.to_string()].map(CString::new);
+    let words =
+        ["runbw", init::VERB, launch.task.word(), &channel_fd.to_string()].map(CString::new);
     let words = words.into_iter().collect::<Result<Vec<_>, _>>()?;
     Err(sys::process::exec_file(view.as_fd(), &words[..].into())).context("run runbw init")
 }
 
-fn own_file() -> Result<std::path::PathBuf> {
+fn own_file() -> Result<PathBuf> {
     let path = std::env::current_exe().context("find runbw's own file in /proc/self/exe")?;
     ensure!(!path.to_string_lossy().ends_with(" (deleted)"), "runbw was replaced as it ran");
     Ok(path)

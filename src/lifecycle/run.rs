@@ -7,11 +7,12 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::{Context, Result};
 use rustix::process::{getpid, setpgid};
 
-use super::create::Order;
+use super::create::fulfil;
 use super::handover::Mode;
 use super::launch::Launched;
 use super::notify::Relay;
-use super::{Options, Runtime, delete, start};
+use super::order::{Options, Order};
+use super::{Runtime, delete, start};
 use crate::config::Bundle;
 use crate::foreground::Foreground;
 use crate::host::child::{Child, Exit};
@@ -26,12 +27,12 @@ pub fn run_detached(
     bundle: Bundle,
     options: &Options,
 ) -> Result<()> {
-    let (container, launched) = Order::new(runtime, id, options, Mode::Detached).fulfil(bundle)?;
+    let (container, launched) = fulfil(&Order::new(runtime, id, options, Mode::Detached), bundle)?;
     match start::start_detached(runtime, &container, options.notify_socket.as_deref()) {
         Ok(()) => Ok(_ = launched.process.release()),
         Err(error) => {
             drop(launched);
-            Err(delete::undo(runtime, &container, error))
+            Err(delete::undo(runtime, container.dir, error))
         }
     }
 }
@@ -40,7 +41,7 @@ pub fn run_detached(
 pub fn run(runtime: &Runtime, id: &ContainerId, bundle: Bundle, options: &Options) -> Result<u8> {
     let order = Order::new(runtime, id, options, Mode::Foreground);
     let _watcher = Watcher::start(&order)?;
-    let (container, launched) = order.fulfil(bundle)?;
+    let (container, launched) = fulfil(&order, bundle)?;
     let exit = attend(runtime, &container, launched, options);
     clean_up(runtime, &container, options.keep).and(exit).map(Exit::code)
 }

@@ -1,7 +1,7 @@
 //! Which namespaces a container makes, and which it joins.
 
 use std::collections::BTreeMap;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{Mode, OFlags};
@@ -85,6 +85,11 @@ impl Namespaces {
         Some(self.joined_fds.remove(index))
     }
 
+    /// A user namespace that is still to join, and so lies below the one that bwrap runs in.
+    pub fn inner_user(&self) -> Option<BorrowedFd<'_>> {
+        self.joined_fd(Kind::User)
+    }
+
     /// Whether the container's namespace of this kind is not the caller's.
     pub fn has(&self, kind: Kind) -> bool {
         self.is_new(kind) || self.joined.contains(&kind)
@@ -94,7 +99,7 @@ impl Namespaces {
         self.new.contains(&kind)
     }
 
-    pub fn joined_fd(&self, kind: Kind) -> Option<std::os::fd::BorrowedFd<'_>> {
+    pub fn joined_fd(&self, kind: Kind) -> Option<BorrowedFd<'_>> {
         let mut joined = self.joined.iter().zip(&self.joined_fds);
         joined.find(|(joined, _)| **joined == kind).map(|(_, fd)| fd.as_fd())
     }

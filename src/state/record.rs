@@ -116,6 +116,17 @@ impl Record {
     }
 }
 
+impl Template {
+    /// The listener, if there is one, and what it is to be told.
+    pub fn listener_with(
+        &self,
+        record: &Record,
+        status: ContainerState,
+    ) -> Option<(&Listener, State)> {
+        self.listener.as_ref().map(|listener| (listener, record.oci_state(status)))
+    }
+}
+
 impl Tag {
     const PREFIX: &str = "RUNBW_TAG_";
 

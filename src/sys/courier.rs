@@ -56,17 +56,19 @@ extern "C" fn main(stack: *const *const u8) -> ! {
         // Never null: bwrap sets `PWD`.
         core::slice::from_raw_parts(*first, length)
     };
-    exit(deliver(environment).is_none().into())
+    // After a failure, the other end has left, or reports that nothing came.
+    deliver(environment);
+    exit()
 }
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    exit(1)
+    exit()
 }
 
-fn exit(code: usize) -> ! {
+fn exit() -> ! {
     loop {
-        call(Call::Exit, [code, 0, 0]);
+        call(Call::Exit, [0; 3]);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Descriptors by number, which is how they cross an `exec`.
 
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::io::{Result, fcntl_dupfd_cloexec};
 
@@ -22,7 +22,7 @@ pub fn is_inherited(number: RawFd) -> bool {
 
 /// In a child about to exec: gives each descriptor its number, and marks every other one from
 /// `first_closed` up to close on exec.
-pub fn arrange(places: &[(BorrowedFd, RawFd)], first_closed: RawFd) -> Result<()> {
+pub fn arrange(places: &[(impl AsFd, RawFd)], first_closed: RawFd) -> Result<()> {
     // Copy them out of the way first, so that placing one cannot overwrite the next.
     let above = places.iter().map(|(_, number)| number + 1).max().unwrap_or(0);
     let copies = places.iter().map(|(fd, _)| fcntl_dupfd_cloexec(fd, above));
