@@ -18,10 +18,10 @@ pub const VERSION: &str = concat!(
     "\nspec: 1.3.0"
 );
 
-pub const EXAMPLES: &str = "Examples:
-  runbw image run -it debian:12 bash      try an image
-  runbw run --bundle DIR -e TOKEN job1    run a bundle, with a secret from your environment
-  podman --runtime runbw run debian:12    as an engine's runtime";
+pub const EXAMPLES: &str = r#"Examples:
+  runbw image run -it debian:12 bash                      try an image
+  runbw run --bundle DIR -e TOKEN job1                    run a bundle, with a secret of yours
+  podman --runtime "$(command -v runbw)" run debian:12    as an engine's runtime"#;
 
 /// Returns the exit code.
 pub fn report(error: &clap::Error, command: clap::Command, arguments: &[OsString]) -> u8 {
