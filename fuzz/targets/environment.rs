@@ -2,7 +2,8 @@
 #![no_main]
 
 use runbw::bwrap::env::{restore, to_arguments};
-use runbw::config::env::{Env, EnvVar, parse_file};
+use runbw::config::env::{Env, EnvVar};
+use runbw::config::env_options::parse_file;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(text) = str::from_utf8(bytes) {

@@ -9,7 +9,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::config::env::{EnvOptions, EnvVar};
+use crate::config::env::EnvVar;
+use crate::config::env_options::EnvOptions;
 use crate::config::{Bundle, example};
 use crate::host::caller::Caller;
 use crate::lifecycle::{self, Activation, Handover, Options, Runtime};

@@ -74,8 +74,7 @@ impl UpdateOptions {
     pub fn resources(self) -> Result<Resources> {
         match self.resources {
             Some(path) if path == Path::new("-") => {
-                let parsed = json::read_text(io::stdin()).and_then(|text| json::parse(&text));
-                parsed.context("standard input")
+                json::read(io::stdin()).context("standard input")
             }
             Some(path) => json::load(&path),
             None => self.limits.resources(),

@@ -1,4 +1,4 @@
-//! `process.capabilities`.
+//! `process.capabilities`: which of root's powers a process has.
 
 use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
@@ -9,10 +9,15 @@ use crate::log;
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Capabilities {
+    /// The most that running a program can grant.
     pub bounding: Set,
+    /// What the kernel checks.
     pub effective: Set,
+    /// What a program whose file asks for it may keep.
     pub inheritable: Set,
+    /// What the process may make effective.
     pub permitted: Set,
+    /// What an ordinary program keeps, even if its user is not root.
     pub ambient: Set,
 }
 

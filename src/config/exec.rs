@@ -6,7 +6,8 @@ use std::str::FromStr;
 use anyhow::{Error, Result};
 use serde::Deserialize;
 
-use super::env::{Env, EnvOptions};
+use super::env::Env;
+use super::env_options::EnvOptions;
 use super::json;
 use super::process::Process;
 use super::text::Text;
@@ -75,7 +76,9 @@ impl ProcessOptions {
             (&self.apparmor, &mut process.apparmor_profile),
             (&self.process_label, &mut process.selinux_label),
         ] {
-            given.iter().for_each(|given| field.clone_from(given));
+            if let Some(given) = given {
+                field.clone_from(given);
+            }
         }
         Ok(())
     }

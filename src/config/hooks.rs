@@ -1,4 +1,4 @@
-//! `hooks`.
+//! `hooks`: programs to run at fixed points of a container's life, here in their order.
 
 use std::num::NonZeroU32;
 
@@ -10,11 +10,17 @@ use super::text::Text;
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Hooks {
+    /// The old name for `create_runtime`.
     pub prestart: Vec<Hook>,
+    /// On the host, once the mounts are made and before the pivot.
     pub create_runtime: Vec<Hook>,
+    /// Next, in the container's namespaces.
     pub create_container: Vec<Hook>,
+    /// In the finished container, just before its program.
     pub start_container: Vec<Hook>,
+    /// On the host, once the program runs.
     pub poststart: Vec<Hook>,
+    /// On the host, once the container is deleted.
     pub poststop: Vec<Hook>,
 }
 

@@ -20,8 +20,12 @@ pub const MAX_FILE_BYTES: u64 = 8 << 20;
 const MAX_COLLECTIONS: usize = 100_000;
 
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let load = || parse(&read_text(File::open(path)?)?);
+    let load = || read(File::open(path)?);
     load().with_context(|| format!("{path:?}"))
+}
+
+pub fn read<T: DeserializeOwned>(file: impl Read) -> Result<T> {
+    parse(&read_text(file)?)
 }
 
 /// Reads a user's file, without the byte-order mark that some editors write.

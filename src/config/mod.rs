@@ -3,6 +3,7 @@
 pub mod capabilities;
 pub mod devices;
 pub mod env;
+pub mod env_options;
 pub mod example;
 pub mod exec;
 pub mod hooks;

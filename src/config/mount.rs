@@ -90,8 +90,13 @@ impl Mount {
         );
         ensure!(is_bind || options.id_map.is_none(), "only a bind mount can be id-mapped");
         ensure!(&**fs_type == "tmpfs" || !options.copy_up, "tmpcopyup is only for a tmpfs");
-        for option in options.data.iter().filter(|_| is_bind) {
-            // The kernel ignores these. A bare word is more likely a misspelt restriction.
+        if is_bind { self.check_bind_data() } else { Ok(()) }
+    }
+
+    /// The kernel ignores a bind's data. A bare word there is more likely a misspelt restriction.
+    fn check_bind_data(&self) -> Result<()> {
+        let destination = &self.destination;
+        for option in &self.options.data {
             let harmless = option.contains('=') || MountOptions::names().contains(option);
             ensure!(harmless, "{option:?} is not an option of a bind mount");
             log::warn(format_args!("mount {destination:?}: {option:?} has no effect on a bind"));

@@ -46,11 +46,16 @@ pub struct Propagation {
     pub depth: Depth,
 }
 
+/// Whether what is later mounted below a mount also shows below its copies, in any namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Sharing {
+    /// Nothing travels.
     Private = libc::MS_PRIVATE as isize,
+    /// Mounts travel from the original to this copy, and not back.
     Slave = libc::MS_SLAVE as isize,
+    /// Mounts travel both ways.
     Shared = libc::MS_SHARED as isize,
+    /// Private, and cannot be copied.
     Unbindable = libc::MS_UNBINDABLE as isize,
 }
 

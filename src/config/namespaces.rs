@@ -1,4 +1,5 @@
-//! `linux.namespaces` and `linux.timeOffsets`.
+//! `linux.namespaces` and `linux.timeOffsets`. A namespace gives its processes their own copy of
+//! one thing that is otherwise the whole machine's.
 
 use nix::sched::CloneFlags;
 use serde::{Deserialize, Serialize};
@@ -17,13 +18,21 @@ pub struct Namespace {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
+    /// Which cgroup looks like the top one.
     Cgroup,
+    /// Shared memory, semaphores and message queues.
     Ipc,
+    /// The tree of mounts.
     Mount,
+    /// Network devices, addresses and ports.
     Network,
+    /// Process ids. When the first process ends, so do all the others.
     Pid,
+    /// The clocks that count from boot.
     Time,
+    /// User and group ids, and capabilities over the namespaces that are made inside it.
     User,
+    /// The host name and the domain name.
     Uts,
 }
 

@@ -165,5 +165,5 @@ pub fn read_document(reader: impl Read) -> Result<Vec<u8>> {
 }
 
 pub fn parse<T: DeserializeOwned>(document: &[u8]) -> Result<T> {
-    json::parse(&json::read_text(document)?)
+    json::read(document)
 }

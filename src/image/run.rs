@@ -15,7 +15,7 @@ use super::store::{Held, Store};
 use super::{interrupt, overlay};
 use crate::cgroup::Driver;
 use crate::config::Bundle;
-use crate::config::env::EnvOptions;
+use crate::config::env_options::EnvOptions;
 use crate::lifecycle::{self, Runtime};
 use crate::log;
 use crate::state::ContainerId;
