@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
@@ -10,15 +10,12 @@ use anyhow::{Context, Result};
 use rustix::io::Errno;
 
 use crate::config::scheduling::NumberList;
+use crate::host::file::read_all;
 
 pub fn read(dir: &Path, file: &str) -> Result<String> {
     let path = dir.join(file);
-    let mut text = String::with_capacity(256);
-    // Through `take`, std does not ask for the file's size, which says nothing here.
-    let read = File::open(&path).and_then(|file| file.take(u64::MAX).read_to_string(&mut text));
-    read.with_context(|| format!("read {path:?}"))?;
-    text.truncate(text.trim_end().len());
-    Ok(text)
+    let bytes = File::open(&path).and_then(read_all).with_context(|| format!("read {path:?}"))?;
+    Ok(String::from_utf8_lossy(bytes.trim_ascii_end()).into_owned())
 }
 
 /// Empty if the kernel lacks the file, or the cgroup is gone.

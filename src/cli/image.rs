@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use indicatif::DecimalBytes;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::image::container::ContainerOptions;
 use crate::image::pull::{self, Policy, PullOptions};
@@ -115,8 +115,10 @@ impl ImageCommand {
 fn list(records: &[Record], format: Format) -> io::Result<()> {
     let mut out = io::stdout().lock();
     if let Format::Json = format {
-        let entry = |Record { name, platform, id, size, .. }: &Record| json!({"name": name, "platform": platform.to_string(), "id": id, "size": size});
-        return writeln!(out, "{}", json!(records.iter().map(entry).collect::<Vec<_>>()));
+        let entries = records.iter().map(|Record { name, platform, id, size, .. }| {
+            json!({"name": name, "platform": platform.to_string(), "id": id, "size": size})
+        });
+        return writeln!(out, "{}", entries.collect::<Value>());
     }
     writeln!(out, "{:14}{:16}{:12}NAME", "ID", "PLATFORM", "SIZE")?;
     for Record { name, platform, id, size, .. } in records {

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{ioctl_fionbio, retry_on_intr};
-use rustix::process::{Pid, kill_process_group};
+use rustix::process::Pid;
 use rustix::stdio::{stdin, stdout};
 
 pub use self::pipes::{Pipes, Streams, share_pipes};
@@ -18,6 +18,7 @@ use self::relay::{Relay, Step};
 use self::terminal::RawMode;
 pub use self::terminal::size as terminal_size;
 use crate::host::child::{Child, Exit};
+use crate::host::pidfd::PidFd;
 use crate::sys::signal::{self, Signal};
 
 /// Says whether Ctrl-C should kill this process, which as pid 1 might never hear of it.
@@ -30,6 +31,7 @@ pub struct Foreground {
     signals: OwnedFd,
     input: Option<Relay>,
     outputs: Vec<Relay>,
+    /// Of the container's terminal, if it has one.
     master: Option<Rc<OwnedFd>>,
     _raw_mode: Option<RawMode>,
     interrupt: Option<Interrupt>,
@@ -68,35 +70,41 @@ impl Foreground {
     pub fn wait(mut self) -> Result<Exit> {
         // Its SIGCHLD may have come before signals were held back.
         let mut exit = self.process.try_wait()?;
-        while exit.is_none() {
-            let relays = self.outputs.iter().chain(&self.input).map(Relay::wanted);
-            let mut fds: Vec<_> =
-                [PollFd::new(&self.signals, PollFlags::IN)].into_iter().chain(relays).collect();
-            retry_on_intr(|| poll(&mut fds, None))?;
-            let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
-            let (outputs, input) = ready[1..].split_at(self.outputs.len());
-            self.pass_output(outputs);
-            exit = match (ready[0], input) {
-                (true, _) => self.pass_signal(signal::next()?)?,
-                (_, [true]) => self.pass_input()?,
-                _ => None,
-            };
+        loop {
+            if let Some(exit) = exit {
+                self.outputs.iter_mut().for_each(Relay::drain);
+                return Ok(exit);
+            }
+            exit = self.pass_what_is_ready()?;
         }
-        self.outputs.iter_mut().for_each(Relay::drain);
-        exit.context("the process has not exited")
     }
 
+    /// Waits until there is something. Like the steps below, it returns the exit once there is one.
+    fn pass_what_is_ready(&mut self) -> Result<Option<Exit>> {
+        let relays = self.outputs.iter().chain(&self.input).map(Relay::wanted);
+        let mut fds: Vec<_> =
+            [PollFd::new(&self.signals, PollFlags::IN)].into_iter().chain(relays).collect();
+        retry_on_intr(|| poll(&mut fds, None))?;
+        let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
+        let (outputs, input) = ready[1..].split_at(self.outputs.len());
+        self.pass_output(outputs);
+        match (ready[0], input) {
+            (true, _) => self.pass_signal(signal::next()?),
+            (_, [true]) => self.pass_input(),
+            _ => Ok(None),
+        }
+    }
+
+    /// `ready` has a flag for each of the outputs. Those that have ended are dropped.
     fn pass_output(&mut self, ready: &[bool]) {
         let mut ready = ready.iter();
         self.outputs.retain_mut(|relay| {
-            match ready.next().filter(|ready| **ready).map(|_| relay.step()) {
-                // Closing its pipe or its terminal lets the program find out.
-                Some(Step::ReaderLeft) => {
-                    self.input.take_if(|_| self.master.take().is_some());
-                    false
-                }
-                step => !matches!(step, Some(Step::SourceEnded)),
+            let step = if ready.next() == Some(&true) { relay.step() } else { Step::Other };
+            // Closing its pipe or its terminal lets the program find out.
+            if matches!(step, Step::ReaderLeft) && self.master.take().is_some() {
+                self.input = None;
             }
+            !matches!(step, Step::SourceEnded | Step::ReaderLeft)
         });
     }
 
@@ -121,10 +129,10 @@ impl Foreground {
             (Signal::WINDOW_CHANGE, Some(master)) => terminal::copy_size(master),
             (Signal::INTERRUPT, _) if self.interrupt.is_some() => {
                 let exit = self.end_if_deaf()?;
-                // As from a terminal: a shell waits for its command to die of it.
-                if exit.is_none() {
-                    kill_process_group(self.process.pid(), rustix::process::Signal::INT)
-                        .or_else(|_| self.process.signal(signal))?;
+                if exit.is_none()
+                    && let Some(process) = PidFd::open(self.process.pid())?
+                {
+                    process.interrupt()?;
                 }
                 return Ok(exit);
             }
@@ -133,6 +141,7 @@ impl Foreground {
         Ok(None)
     }
 
+    /// Kills a process that Ctrl-C should end but cannot reach.
     fn end_if_deaf(&mut self) -> Result<Option<Exit>> {
         if !self.interrupt.is_some_and(|should_end| should_end(self.process.pid())) {
             return Ok(None);

@@ -13,7 +13,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// No pipe holds more by default. What comes beyond it after the exit is a daemon's.
 const MAX_BACKLOG_BYTES: usize = 1 << 20;
 
-pub type Stream = Rc<dyn AsFd>;
+type Stream = Rc<dyn AsFd>;
 
 pub struct Relay {
     from: Stream,

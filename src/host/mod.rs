@@ -3,8 +3,10 @@
 pub mod caller;
 pub mod channel;
 pub mod child;
+pub mod file;
 pub mod mountinfo;
 pub mod netlink;
 pub mod pidfd;
 pub mod procfs;
 pub mod programs;
+pub mod random;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::{self, Pid, PidfdFlags, pidfd_open};
 
 use crate::sys::signal::Signal;
 
@@ -32,6 +32,13 @@ impl PidFd {
             Ok(()) | Err(Errno::SRCH) => Ok(()),
             Err(errno) => Err(errno).context(format!("signal process {}", self.pid.as_raw_pid())),
         }
+    }
+
+    /// SIGINT as from a terminal: to its whole group, if it leads one, since a shell waits for its
+    /// command to die of it. Only for a child that is not reaped, whose pid is still its own.
+    pub fn interrupt(&self) -> Result<()> {
+        process::kill_process_group(self.pid, process::Signal::INT)
+            .or_else(|_| self.signal(Signal::INTERRUPT))
     }
 
     pub fn has_exited(&self) -> bool {

@@ -1,12 +1,14 @@
 //! The host's /proc, by descriptor, so that it stays in reach after the mounts have changed.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::fs::{Mode, OFlags, openat};
+
+use super::file::read_all;
 
 pub struct Procfs(OwnedFd);
 
@@ -21,10 +23,7 @@ impl Procfs {
     }
 
     pub fn read(&self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(1024);
-        // Through `take`, so that the size, which /proc does not know, is not asked for.
-        self.file(path, OFlags::RDONLY)?.take(u64::MAX).read_to_end(&mut bytes)?;
-        Ok(bytes)
+        read_all(self.file(path, OFlags::RDONLY)?)
     }
 
     pub fn text(&self, path: &str) -> Result<String> {

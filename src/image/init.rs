@@ -4,10 +4,11 @@ use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use anyhow::{Result, anyhow};
-use rustix::process::{self, PidfdFlags, WaitOptions};
+use anyhow::{Context, Result, anyhow};
+use rustix::process::{self, WaitOptions};
 
 use crate::host::child::Exit;
+use crate::host::pidfd::PidFd;
 use crate::sys::signal::{self, Signal};
 use crate::{log, sys};
 
@@ -20,19 +21,17 @@ pub fn supervise(program: &str, arguments: &[String]) -> Result<u8> {
         log::error(&anyhow!(error).context(format!("exec {program:?}")));
         code
     })?;
-    let pidfd = process::pidfd_open(child, PidfdFlags::empty())?;
+    let child = PidFd::open(child)?.context("the program is gone")?;
     loop {
         let signal = signal::next()?;
         // The program may have become a user whom this process cannot signal.
         let _ = match signal {
             Signal::CHILD => Ok(()),
-            // As from a terminal: a shell waits for its command to die of it.
-            Signal::INTERRUPT => process::kill_process_group(child, process::Signal::INT)
-                .or_else(|_| signal.send(&pidfd)),
-            _ => signal.send(&pidfd),
+            Signal::INTERRUPT => child.interrupt(),
+            _ => child.signal(signal),
         };
         while let Some((pid, status)) = process::wait(WaitOptions::NOHANG)? {
-            if pid == child {
+            if pid == child.pid {
                 return Ok(Exit::from(status).code());
             }
         }

@@ -19,6 +19,7 @@ use super::digest::{self, Digest};
 use super::owners::Owners;
 use super::platform::Platform;
 use crate::config::json;
+use crate::host::random;
 use crate::log;
 
 const VERSION: &str = "1";
@@ -218,7 +219,5 @@ fn children(dir: &Path) -> Result<Vec<PathBuf>> {
 
 /// Twelve hex digits, like the short ids of docker's containers.
 pub fn random_name() -> Result<String> {
-    let mut bytes = [0; 6];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
-    Ok(digest::hex(&bytes))
+    Ok(digest::hex(&random::bytes::<6>()?))
 }

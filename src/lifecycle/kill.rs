@@ -3,7 +3,6 @@
 use anyhow::{Context, Result};
 
 use super::Runtime;
-use crate::cgroup::Cgroup;
 use crate::members::Members;
 use crate::state::{Container, ContainerId, Handle};
 use crate::sys::signal::Signal;
@@ -15,11 +14,7 @@ pub fn kill(runtime: &Runtime, id: &ContainerId, signal: Signal, all: bool) -> R
     match (signal, first) {
         // As it would with a pid namespace, SIGKILL takes the others along.
         (Signal::KILL, _) if container.record.handle != Handle::PidNamespace => members.end(),
-        (Signal::KILL, Some(first)) => {
-            first.signal(signal)?;
-            // On cgroup v1, a frozen process does not die.
-            container.record.cgroup.as_ref().map_or(Ok(()), Cgroup::thaw)
-        }
+        (Signal::KILL, Some(first)) => members.kill_first(&first),
         (_, Some(first)) if !all => first.signal(signal),
         _ => members.signal(signal),
     }

@@ -1,4 +1,7 @@
 //! Which processes are a container's: for `ps`, `kill --all`, `delete` and the end of `run`.
+//!
+//! The kernel knows no containers, and a daemon leaves the tree of parents and children. So each
+//! process is examined for a `Sign`, which follows from the `Handle` that `create` recorded.
 
 mod namespace;
 mod sign;
@@ -46,15 +49,20 @@ impl<'a> Members<'a> {
         self.each(|process| process.signal(signal))
     }
 
+    /// Does not wait for its death.
+    pub fn kill_first(&self, first: &PidFd) -> Result<()> {
+        first.signal(Signal::KILL)?;
+        // On cgroup v1, a frozen process does not die.
+        self.container.record.cgroup.as_ref().map_or(Ok(()), Cgroup::thaw)
+    }
+
     /// Returns once all are dead.
     pub fn end(&self) -> Result<()> {
-        let (record, first) = (&self.container.record, self.container.first_process()?);
-        if let Some(first) = &first {
-            first.signal(Signal::KILL)?;
-            // On cgroup v1, a frozen process does not die.
-            record.cgroup.as_ref().map_or(Ok(()), Cgroup::thaw)?;
-            await_death(first)?;
+        if let Some(first) = self.container.first_process()? {
+            self.kill_first(&first)?;
+            await_death(&first)?;
         }
+        let record = &self.container.record;
         match (&record.handle, &record.cgroup) {
             (Handle::Tag(_), _) => self.sign()?.as_ref().map_or(Ok(()), sweep::end_all),
             (Handle::Cgroup, Some(cgroup)) => self.empty(cgroup),
@@ -79,9 +87,10 @@ impl<'a> Members<'a> {
     /// Goes by the pids alone: a process that forks and exits may be gone before it is opened.
     fn has_any(&self, cgroup: &Cgroup) -> Result<bool> {
         let pids = cgroup.pids()?;
-        let Some(sign) = (if pids.is_empty() { None } else { self.sign()? }) else {
+        if pids.is_empty() {
             return Ok(false);
-        };
+        }
+        let Some(sign) = self.sign()? else { return Ok(false) };
         pids.into_iter().try_fold(false, |any, pid| Ok(any || sign.fits(pid)?))
     }
 

@@ -10,19 +10,14 @@ use crate::cgroup::Cgroup;
 use crate::state::{Container, Handle, Store, UserNamespace};
 
 pub enum Sign {
+    /// It is in this namespace, or in one inside it.
     PidNamespace(PidNamespace),
+    /// It carries the tag.
     Tag(Carriers),
     /// It is in the cgroup, and belongs to none of the neighbours, which share that.
-    Cgroup {
-        cgroup: Cgroup,
-        neighbours: Vec<Sign>,
-    },
+    Cgroup { cgroup: Cgroup, neighbours: Vec<Sign> },
     /// It carries the tag, or is in the user namespace and belongs to none that joined that.
-    Brand {
-        carriers: Carriers,
-        namespace: Branded,
-        guests: Vec<Sign>,
-    },
+    Brand { carriers: Carriers, namespace: Branded, guests: Vec<Sign> },
 }
 
 impl Sign {

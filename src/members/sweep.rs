@@ -29,6 +29,7 @@ pub fn end_all(sign: &Sign) -> Result<()> {
     Ok(())
 }
 
+/// One look at every process, in which each that has the sign gets the signal.
 struct Pass<'a> {
     sign: &'a Sign,
     signal: Signal,

@@ -4,7 +4,7 @@
 //! namespace also holds a mount of that name, which goes into every namespace copied from it.
 //! A change of root hides even that, and then only the container's user namespace tells.
 
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
@@ -15,6 +15,7 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use crate::config::env::Env;
+use crate::host::file::read_all;
 use crate::host::mountinfo::MountTable;
 use crate::host::pidfd::PidFd;
 use crate::host::procfs::{Procfs, stat_field};
@@ -37,6 +38,7 @@ pub fn add_to(env: &mut Env, tags: &[Tag]) -> Result<()> {
     tags.iter().try_for_each(|tag| env.set(tag.name(), "1"))
 }
 
+/// The processes that carry a tag.
 pub struct Carriers {
     tag: Tag,
     procfs: Procfs,
@@ -70,7 +72,7 @@ impl Carriers {
     /// `None` for a thread that has exited.
     fn look_at(&self, pid: Pid, thread: &str) -> Result<Option<bool>> {
         let name = self.tag.name().as_bytes();
-        let may_have_mark = match readlinkat(&self.procfs, format!("{thread}/ns/mnt"), []) {
+        let may_have_mount = match readlinkat(&self.procfs, format!("{thread}/ns/mnt"), []) {
             Ok(namespace) => namespace.as_bytes() != self.own_mount_namespace,
             Err(Errno::NOENT | Errno::SRCH) => return Ok(None),
             // Someone else's, unless it runs a program that its user may not read.
@@ -80,7 +82,7 @@ impl Carriers {
         let environment = found(self.environment(thread))?.unwrap_or_default();
         let is_tag = |entry: &[u8]| entry.strip_prefix(name).is_some_and(|it| it.starts_with(b"="));
         let has_variable = environment.split(|&byte| byte == 0).any(is_tag);
-        if has_variable || !may_have_mark {
+        if has_variable || !may_have_mount {
             return Ok(Some(has_variable));
         }
         let mounts = self.procfs.file(format!("{thread}/mountinfo"), OFlags::RDONLY);
@@ -93,8 +95,7 @@ impl Carriers {
         let start = Instant::now();
         loop {
             let file = self.procfs.file(format!("{thread}/environ"), OFlags::RDONLY)?;
-            let mut bytes = Vec::with_capacity(4096);
-            (&file).take(u64::MAX).read_to_end(&mut bytes)?;
+            let bytes = read_all(&file)?;
             // The file gives nothing more once the memory that it was opened on is gone.
             let is_whole = !bytes.is_empty() && file.read_at(&mut [0], 0)? == 1;
             if is_whole
@@ -118,6 +119,7 @@ fn may_signal(pid: Pid) -> Result<bool> {
     Ok(PidFd::open(pid)?.is_some_and(|process| process.signal(Signal::PROBE).is_ok()))
 }
 
+/// `None` if the process is gone or someone else's.
 fn found<T>(read: io::Result<T>) -> Result<Option<T>> {
     read.map(Some).or_else(|error| super::unless_exhausted(error).map(|()| None))
 }

@@ -10,13 +10,13 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use anyhow::{Result, bail, ensure};
 use rustix::fs::fstat;
 use rustix::process::{DumpableBehavior, Pid, set_dumpable_behavior};
-use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::namespace;
 use crate::config::ids::IdRange;
 use crate::config::namespaces::Kind;
 use crate::host::child::{Child, Exit};
 use crate::host::procfs::Procfs;
+use crate::host::random;
 use crate::process::namespaces;
 use crate::state::Brand;
 
@@ -25,10 +25,8 @@ const MAP: &str = "self/projid_map";
 /// `None` if the caller's own namespace has no project id to hand down.
 pub fn brand(namespace: BorrowedFd) -> Result<Option<Brand>> {
     let Some(own) = project_ids(&Procfs::open()?) else { return Ok(None) };
-    let mut bytes = [0; 4];
-    getrandom(&mut bytes, GetRandomFlags::empty())?;
     // The highest number is no id.
-    let nonce = u32::from_ne_bytes(bytes) % u32::MAX;
+    let nonce = u32::from_ne_bytes(random::bytes()?) % u32::MAX;
     let line = format!("{nonce} {} 1", own.container);
     // Nobody is in there yet, and a process that is not dumpable could not open the map to write.
     let write = |procfs: &Procfs| procfs.write(MAP, &line).is_ok();
@@ -55,11 +53,11 @@ impl Branded {
         if let Some((_, verdict)) = self.examined.get() {
             return Ok(*verdict);
         }
-        let verdict = self.is_on(namespace.as_fd())?;
+        let verdict = self.has_brand(namespace.as_fd())?;
         Ok(self.examined.get_or_init(|| (namespace, verdict)).1)
     }
 
-    fn is_on(&self, namespace: BorrowedFd) -> Result<bool> {
+    fn has_brand(&self, namespace: BorrowedFd) -> Result<bool> {
         let has_nonce =
             |procfs: &_| project_ids(procfs).is_some_and(|ids| ids.container == self.brand.nonce);
         // The sweep of another runbw may find the child in there, and kill it.

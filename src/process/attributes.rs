@@ -19,9 +19,10 @@ pub fn request_labels(process: &Process, procfs: &Procfs) -> Result<()> {
             .write("thread-self/attr/apparmor/exec", &format!("exec {}", &**profile))
             .with_context(|| format!("process.apparmorProfile: apply {profile:?}"))?;
     }
-    for attribute in ["keycreate", "exec"].iter().filter(|_| !label.is_empty()) {
-        procfs
-            .write(format!("thread-self/attr/{attribute}"), label)
+    if !label.is_empty() {
+        let write = |attribute| procfs.write(format!("thread-self/attr/{attribute}"), label);
+        write("keycreate")
+            .and_then(|()| write("exec"))
             .with_context(|| format!("process.selinuxLabel: apply {label:?}"))?;
     }
     Ok(())

@@ -76,6 +76,7 @@ pub fn decide<'a>(
     })
 }
 
+/// Leads to `yes` if the condition holds, else to `no`. BPF compares only 32 bits at a time.
 fn compare(
     graph: &mut Graph,
     condition: &Condition,
@@ -95,15 +96,13 @@ fn compare(
         Operator::AtLeast => (Relation::AtLeast, yes, no),
         Operator::Less => (Relation::AtLeast, no, yes),
     };
-    let offset = 16 + 8 * condition.index.get();
-    let low = Word { offset, mask: mask as u32 }.is(relation, value as u32);
+    let [low, high] = Word::argument(condition.index.get(), mask);
+    let low = low.is(relation, value as u32);
     if width == Width::Bits32 {
         return graph.branch(low, yes, no);
     }
     // The low half decides only if the high halves tie.
-    let high = |relation| {
-        Word { offset: offset + 4, mask: (mask >> 32) as u32 }.is(relation, (value >> 32) as u32)
-    };
+    let high = |relation| high.is(relation, (value >> 32) as u32);
     let tie = high(Relation::Equal);
     let tied = graph.branch(low, graph.given(tie, true, yes), graph.given(tie, true, no));
     let not_above = graph.branch(tie, tied, no);

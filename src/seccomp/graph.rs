@@ -7,13 +7,19 @@ use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
 /// A 32-bit field of `struct seccomp_data`, masked.
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Word {
-    pub offset: u32,
-    pub mask: u32,
+    offset: u32,
+    mask: u32,
 }
 
 impl Word {
     pub const NUMBER: Self = Self { offset: 0, mask: !0 };
     pub const ARCHITECTURE: Self = Self { offset: 4, mask: !0 };
+
+    /// The low and the high half of a call's argument, which follow the instruction pointer.
+    pub fn argument(index: u32, mask: u64) -> [Self; 2] {
+        let offset = 16 + 8 * index;
+        [Self { offset, mask: mask as u32 }, Self { offset: offset + 4, mask: (mask >> 32) as u32 }]
+    }
 
     pub fn is(self, relation: Relation, value: u32) -> Test {
         Test { value, word: self, relation }

@@ -1,4 +1,9 @@
 //! Compiles a seccomp profile to BPF that decides as libseccomp's does under runc.
+//!
+//! The kernel runs a seccomp filter, a small BPF program, at each system call. The filter sees the
+//! architecture, the call's number and its arguments, and returns a verdict: allow, fail or kill.
+//! `calls` turns names into numbers, `dispatch` searches by number, `clause` tests the arguments,
+//! and `graph` holds the decisions that both make and writes them out as BPF.
 
 mod calls;
 mod clause;
@@ -25,13 +30,6 @@ pub struct Filter {
     pub program: Vec<u64>,
     /// `SECCOMP_FILTER_FLAG_*`.
     pub flags: u32,
-}
-
-impl Filter {
-    /// Whether loading it yields a listener, to be sent to the profile's `listenerPath`.
-    pub fn notifies(&self) -> bool {
-        self.flags & libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32 != 0
-    }
 }
 
 pub fn compile(profile: &Profile) -> Result<Filter> {

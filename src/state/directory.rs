@@ -3,16 +3,18 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{self, AtFlags, FlockOperation, Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::{ContainerId, Record, Template, gate};
+use crate::host::file::read_all;
 
 const STATE: &str = "state.json";
 const TEMPLATE: &str = "exec.json";
@@ -37,6 +39,7 @@ pub enum Lock {
 #[derive(Debug)]
 pub struct Unreadable(PathBuf);
 
+/// The contents of exec.json. A reader skips the half that it does not need.
 #[derive(Serialize, Deserialize)]
 struct ForExec<R, T> {
     record: R,
@@ -99,13 +102,13 @@ impl Directory {
 
     /// The record as it was when the first process was born, for when state.json is damaged.
     pub fn spare_record(&self) -> Option<Record> {
-        type Spare = ForExec<Record, serde::de::IgnoredAny>;
+        type Spare = ForExec<Record, IgnoredAny>;
         serde_json::from_slice::<Spare>(&self.read(TEMPLATE).ok()??).ok().map(|both| both.record)
     }
 
     pub fn template(&self) -> Result<Template> {
         let bytes = self.read(TEMPLATE)?.unwrap_or_default();
-        let both = serde_json::from_slice::<ForExec<serde::de::IgnoredAny, Template>>(&bytes);
+        let both = serde_json::from_slice::<ForExec<IgnoredAny, Template>>(&bytes);
         Ok(both.with_context(|| Unreadable(self.path.join(TEMPLATE)))?.template)
     }
 
@@ -174,9 +177,7 @@ impl Directory {
             Err(Errno::NOENT) => return Ok(None),
             file => file.with_context(context)?,
         };
-        let mut bytes = Vec::with_capacity(4096);
-        file.take(u64::MAX).read_to_end(&mut bytes).with_context(context)?;
-        Ok(Some(bytes))
+        read_all(file).map(Some).with_context(context)
     }
 
     fn write(&self, name: &str, value: &impl Serialize) -> Result<()> {

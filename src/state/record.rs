@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use oci_spec::runtime::{ContainerState, State};
-use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
 
 use super::{ContainerId, Identity};
@@ -14,6 +13,7 @@ use crate::config::hooks::Hook;
 use crate::config::namespaces::Kind;
 use crate::config::process::Process;
 use crate::config::{Annotations, OCI_VERSION};
+use crate::host::random;
 use crate::plan::Confinement;
 use crate::seccomp::Filter;
 
@@ -40,8 +40,11 @@ pub struct Record {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Handle {
+    /// It has one of its own, which no process can leave.
     PidNamespace,
+    /// Its cgroup was empty when it was created.
     Cgroup,
+    /// It has neither.
     Tag(Tag),
 }
 
@@ -131,9 +134,7 @@ impl Tag {
     const PREFIX: &str = "RUNBW_TAG_";
 
     pub fn random() -> Result<Self> {
-        let mut bytes = [0; 16];
-        getrandom(&mut bytes, GetRandomFlags::empty())?;
-        Ok(Self(format!("{}{:032X}", Self::PREFIX, u128::from_ne_bytes(bytes))))
+        Ok(Self(format!("{}{:032X}", Self::PREFIX, u128::from_ne_bytes(random::bytes()?))))
     }
 
     pub fn parse(name: &[u8]) -> Option<Self> {

@@ -70,7 +70,7 @@ fn flags_reach_the_kernel() {
     assert_eq!(flags(&plain, json!([])), 0);
     assert_eq!(flags(&plain, all()), 0b110);
     assert_eq!(flags(&notifying, all()), 0b10_1110);
-    assert!(compile(&notifying).unwrap().notifies() && !compile(&plain).unwrap().notifies());
+    assert_eq!(flags(&notifying, json!([])), libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32);
 }
 
 #[test]

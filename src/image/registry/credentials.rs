@@ -11,7 +11,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
 use crate::config::json;
-use crate::image::manifest;
 use crate::image::reference::{DOCKER_HUB, Reference};
 
 /// Has no `Debug` or `Display`, so that it cannot reach a message.
@@ -112,7 +111,7 @@ fn ask_helper(helper: &str, registry: &str) -> Result<Option<Login>> {
             return Ok(None);
         }
         ensure!(output.status.success(), output.status);
-        let HelperAnswer { username, secret } = manifest::parse(&output.stdout)?;
+        let HelperAnswer { username, secret } = json::read(&output.stdout[..])?;
         Ok(match username.as_str() {
             "" => None,
             "<token>" => Some(Login::RefreshToken(secret)),

@@ -1,15 +1,16 @@
 //! The files of a layout, in a directory or inside a tar archive.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
+use crate::config::text::ContainerPath;
 use crate::image::manifest;
 use crate::image::unpack::{Allowance, Compression, tar};
 
@@ -19,12 +20,12 @@ const DAMAGED: &str = "the archive is damaged or not a tar file: save it again";
 
 pub enum Files {
     Directory(PathBuf),
-    Archive { file: File, members: HashMap<PathBuf, Member> },
+    Archive { file: File, members: BTreeMap<ContainerPath, Member> },
 }
 
 pub enum Member {
     Data { offset: u64, size: u64 },
-    Link(PathBuf),
+    Link(ContainerPath),
 }
 
 /// Reads a part of a file.
@@ -60,11 +61,11 @@ impl Files {
                 Ok(Section { offset: 0, end: file.metadata()?.len(), file })
             }
             Files::Archive { file, members } => {
-                let member = match members.get(&normal(Path::new(name))) {
+                let member = match members.get(&ContainerPath::new(name)) {
                     Some(Member::Link(target)) => members.get(target),
                     member => member,
                 };
-                let Some(&Member::Data { offset, size }) = member else { anyhow::bail!(missing()) };
+                let Some(&Member::Data { offset, size }) = member else { bail!(missing()) };
                 Ok(Section { file: file.try_clone()?, offset, end: offset + size })
             }
         }
@@ -90,11 +91,11 @@ fn seekable(file: File, scratch: &Path) -> Result<File> {
     Ok(copy)
 }
 
-fn list(mut file: &File) -> Result<HashMap<PathBuf, Member>> {
+fn list(mut file: &File) -> Result<BTreeMap<ContainerPath, Member>> {
     let length = file.metadata()?.len();
-    let mut members = HashMap::new();
+    let mut members = BTreeMap::new();
     while let Some(entry) = tar::next(&mut file)? {
-        let path = normal(Path::new(OsStr::from_bytes(&entry.path)));
+        let path = ContainerPath::new(OsStr::from_bytes(&entry.path));
         let offset = file.stream_position()?;
         ensure!(entry.size <= length.saturating_sub(offset), "it ends inside {path:?}");
         ensure!(members.len() < MAX_MEMBERS, "it has more than {MAX_MEMBERS} files");
@@ -103,25 +104,13 @@ fn list(mut file: &File) -> Result<HashMap<PathBuf, Member>> {
         let target = Path::new(OsStr::from_bytes(&entry.link));
         let member = match entry.kind {
             tar::Kind::File => Member::Data { offset, size: entry.size },
-            tar::Kind::Symlink => Member::Link(normal(&path.join("..").join(target))),
-            tar::Kind::HardLink => Member::Link(normal(target)),
+            tar::Kind::Symlink => Member::Link(ContainerPath::new(path.join("..").join(target))),
+            tar::Kind::HardLink => Member::Link(ContainerPath::new(target)),
             _ => continue,
         };
         members.insert(path, member);
     }
     Ok(members)
-}
-
-fn normal(path: &Path) -> PathBuf {
-    let mut normal = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::Normal(name) => normal.push(name),
-            Component::ParentDir => _ = normal.pop(),
-            _ => {}
-        }
-    }
-    normal
 }
 
 impl Section {

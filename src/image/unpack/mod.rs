@@ -4,12 +4,14 @@
 mod compression;
 pub mod tar;
 mod tree;
+mod whiteout;
 
 use std::io::{self, BufRead, Cursor, Read};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 
 use anyhow::{Context, Result};
+use rustix::fs::{Stat, Timespec, Timestamps};
 
 pub use self::compression::{Allowance, Compression};
 pub use self::tree::Tree;
@@ -77,6 +79,15 @@ fn decode(
     packed.finish().and(content).context(DAMAGED)
 }
 
+fn modified(file: &Stat) -> Timespec {
+    Timespec { tv_sec: file.st_mtime, tv_nsec: file.st_mtime_nsec as _ }
+}
+
+fn times(time: Timespec) -> Timestamps {
+    Timestamps { last_access: time, last_modification: time }
+}
+
+/// What the decoder sends, as one stream.
 struct Chunks {
     receiver: Receiver<Vec<u8>>,
     current: Cursor<Vec<u8>>,

@@ -4,10 +4,8 @@
 //! root; its last component is never followed. So no name or link can lead outside. The caller
 //! is root, if only in a user namespace, so modes do not get in the way.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufRead, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -18,26 +16,19 @@ use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Timespec, Uid};
 use rustix::io::Errno;
 
 use super::tar::{self, Entry, Kind};
+use super::whiteout::{self, Written};
+use super::{modified, times};
 use crate::process::root::{self, Root};
 
-const WHITEOUT: &[u8] = b".wh.";
-const OPAQUE: &[u8] = b".wh..wh..opq";
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
 pub struct Tree {
     root: Root,
     keeps_owners: bool,
-    /// Whiteouts spare what their own layer wrote. `None` until there is a layer below.
+    /// `None` until there is a layer below.
     written: Option<Written>,
     /// The size of all the files written.
     pub bytes: u64,
-}
-
-/// Hashes of (directory's inode, name), which take less memory than paths and see through links.
-#[derive(Default)]
-struct Written {
-    hasher: RandomState,
-    hashes: HashSet<u64>,
 }
 
 /// The directory that entries are going into.
@@ -83,27 +74,27 @@ impl Tree {
             *parent = self.enter(&path)?;
             return Ok(());
         };
-        let whiteout = name.as_bytes().strip_prefix(WHITEOUT).map(OsStr::from_bytes);
+        let hidden = name.as_bytes().strip_prefix(whiteout::PREFIX).map(OsStr::from_bytes);
         if parent.path != directory {
             // Nothing is hidden in a directory that is not there.
             let is_gone = || matches!(self.open(directory), Err(Errno::NOENT | Errno::NOTDIR));
-            if whiteout.is_some() && is_gone() {
+            if hidden.is_some() && is_gone() {
                 return Ok(());
             }
             parent.restore_time()?;
             *parent = self.enter(directory)?;
         }
 
-        if let Some(hidden) = whiteout {
+        if let Some(hidden) = hidden {
             ensure!(!matches!(hidden.as_bytes(), b"" | b"." | b".."), "the whiteout names no file");
             let Some(spared) = &self.written else { return Ok(()) };
             return Ok(match name.as_bytes() {
-                OPAQUE => clear(parent.fd.as_fd(), spared),
-                _ => remove(parent.fd.as_fd(), parent.inode, hidden, spared),
+                whiteout::OPAQUE => whiteout::clear(parent.fd.as_fd(), spared),
+                _ => whiteout::remove(parent.fd.as_fd(), parent.inode, hidden, spared),
             }?);
         }
         if let Some(written) = &mut self.written {
-            written.hashes.insert(written.hash(parent.inode, name));
+            written.add(parent.inode, name);
         }
         self.make(parent, name, entry, data)
     }
@@ -155,7 +146,7 @@ impl Tree {
                 link().with_context(|| format!("link to {target:?}"))
             }
             // Only real root could make one, and the container gets its devices from the runtime.
-            Kind::Device => Ok(remove(dir.as_fd(), parent.inode, name, &Written::default())?),
+            Kind::Device => Ok(parent.remove(name)?),
         }
     }
 
@@ -200,8 +191,7 @@ impl Tree {
         let fd = self.open(path).or_else(|_| create().and_then(|_| self.open(path)));
         let fd = fd.context("open its directory")?;
         let stat = fs::fstat(&fd)?;
-        let modified = Timespec { tv_sec: stat.st_mtime, tv_nsec: stat.st_mtime_nsec as _ };
-        Ok(Parent { path: path.to_owned(), fd, inode: stat.st_ino, modified })
+        Ok(Parent { path: path.to_owned(), fd, inode: stat.st_ino, modified: modified(&stat) })
     }
 
     fn open(&self, path: &Path) -> rustix::io::Result<OwnedFd> {
@@ -217,53 +207,19 @@ impl Parent {
         create: impl Fn() -> rustix::io::Result<T>,
     ) -> rustix::io::Result<T> {
         match create() {
-            Err(Errno::EXIST) => {
-                remove(self.fd.as_fd(), self.inode, name, &Written::default())?;
-                create()
-            }
+            Err(Errno::EXIST) => self.remove(name).and_then(|()| create()),
             result => result,
         }
+    }
+
+    fn remove(&self, name: &OsStr) -> rustix::io::Result<()> {
+        whiteout::remove(self.fd.as_fd(), self.inode, name, &Written::default())
     }
 
     /// Adding entries moved the directory's time on.
     fn restore_time(&self) -> Result<()> {
         Ok(fs::futimens(&self.fd, &times(self.modified))?)
     }
-}
-
-impl Written {
-    fn hash(&self, directory: u64, name: &OsStr) -> u64 {
-        self.hasher.hash_one((directory, name))
-    }
-}
-
-/// Removes `name` and all below it, but for what is `spared` and the directories that hold it.
-fn remove(dir: BorrowedFd, inode: u64, name: &OsStr, spared: &Written) -> rustix::io::Result<()> {
-    let flags = match fs::openat(dir, name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty()) {
-        Ok(below) => clear(below.as_fd(), spared).map(|()| AtFlags::REMOVEDIR)?,
-        Err(Errno::NOTDIR | Errno::LOOP) => AtFlags::empty(),
-        Err(Errno::NOENT) => return Ok(()),
-        Err(error) => return Err(error),
-    };
-    if spared.hashes.contains(&spared.hash(inode, name)) {
-        return Ok(());
-    }
-    match fs::unlinkat(dir, name, flags) {
-        Err(Errno::NOTEMPTY) => Ok(()),
-        result => result,
-    }
-}
-
-fn clear(dir: BorrowedFd, spared: &Written) -> rustix::io::Result<()> {
-    let stat = fs::fstat(dir)?;
-    for child in fs::Dir::read_from(dir)? {
-        let child = child?;
-        let name = OsStr::from_bytes(child.file_name().to_bytes());
-        if name != "." && name != ".." {
-            remove(dir, stat.st_ino, name, spared)?;
-        }
-    }
-    fs::futimens(dir, &times(Timespec { tv_sec: stat.st_mtime, tv_nsec: stat.st_mtime_nsec as _ }))
 }
 
 /// An entry's name, relative to the root. Many tools write absolute names, but none climbs out.
@@ -279,6 +235,7 @@ fn inside_root(name: &[u8]) -> Result<PathBuf> {
     Ok(path)
 }
 
+/// As `io::copy`, but straight from the stream's buffer.
 fn write(mut file: &File, data: &mut impl BufRead) -> io::Result<u64> {
     let mut total = 0;
     loop {
@@ -291,8 +248,4 @@ fn write(mut file: &File, data: &mut impl BufRead) -> io::Result<u64> {
         data.consume(count);
         total += count as u64;
     }
-}
-
-fn times(time: Timespec) -> fs::Timestamps {
-    fs::Timestamps { last_access: time, last_modification: time }
 }
