@@ -127,6 +127,7 @@ fn wrong_process_fields_are_named() {
                 ["/process/cwd", "relative", "process.cwd"],
                 ["/process/cwd", "/etc/passwd", "/etc/passwd"],
                 ["/process/user/uid", -1, "process.user.uid"],
+                ["/process/user/uid", u32::MAX, "process.user.uid: 4294967295 is not a valid id"],
                 ["/process/user/uid", "root", "process.user.uid"],
                 ["/process/terminal", "yes", "process.terminal"],
                 ["/process/rlimits", [{"type": "RLIMIT_NOTHING", "soft": 1, "hard": 1}], "rlimits[0]"],
@@ -193,6 +194,16 @@ fn gap_that_would_mean_root_is_refused() {
     test(ROOT, |host| {
         let mut bundle = host.bundle("c");
         assert_refused(host, bundle.map_ids(json!([{"containerID": 0, "size": 1}])), "hostID");
+    });
+}
+
+#[test]
+fn restriction_that_a_mount_would_drop_is_refused() {
+    test(BOTH, |host| {
+        let bundle = host.bundle("c");
+        for (option, words) in [("readonly", "not an option"), ("ro,size=1m", "item of its own")] {
+            assert_refused(host, bundle.clone().bind("rootfs/etc", "/m", &["bind", option]), words);
+        }
     });
 }
 

@@ -31,6 +31,10 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
         &["exec::exec_ignores_later_edits"],
     ),
     (
+        "A process file without rlimits gets the container's.",
+        &["exec::process_file_without_limits"],
+    ),
+    (
         "Without a mount namespace, runc's `exec` lands in the host's root.",
         &["exec::exec_finds_the_root_without"],
     ),
@@ -90,6 +94,7 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
         "Processes are found without a cgroup, and `kill --all` means all for every signal.",
         &["lifecycle::ps_works_without", "signals::kill_all_reaches"],
     ),
+    ("Output and errors that go to one file stay in order.", &["lifecycle::output_and_errors"]),
     ("Containers may share a cgroup.", &["lifecycle::deleting_one_of_two"]),
     ("`list` works before the first container.", &["lifecycle::list_works_before"]),
     (
@@ -104,6 +109,7 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
         "Hooks follow the spec; runc tells early ones `creating`, runs `poststart` during `create`, and fails on `poststop`.",
         &["hooks::hook_reads_the_state", "hooks::poststart_hook_", "hooks::failing_poststop"],
     ),
+    ("`poststop` does not run if no earlier hook could have.", &["hooks::poststop_hook_does_not"]),
     (
         "A hook gets no descriptor of the runtime's, and cannot hang it.",
         &[

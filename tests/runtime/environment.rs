@@ -145,6 +145,18 @@ fn passwd_that_is_a_fifo_or_endless_or_huge_gives_the_root_as_home() {
 }
 
 #[test]
+fn passwd_that_is_no_regular_file_is_not_read() {
+    test(BOTH, |host| {
+        let mut bundle = host.bundle("c");
+        let script = "cd c/rootfs/etc; rm passwd; mkfifo passwd; exec 3<>passwd
+            echo root:x:0:0::/piped:/bin/sh >&3; exec sleep 777";
+        host.sh(script).spawn();
+        host.wait_for_process("sleep 777");
+        assert_eq!(home(&mut bundle), "/");
+    });
+}
+
+#[test]
 fn home_comes_from_a_passwd_that_is_mounted_in() {
     test(BOTH, |host| {
         let passwd = host.write("passwd", "root:x:0:0::/mounted:/bin/sh\n");

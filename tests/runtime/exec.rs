@@ -93,6 +93,18 @@ fn exec_adds_capabilities_and_makes_none_inheritable() {
 }
 
 #[test]
+fn capability_added_by_exec_reaches_another_user_if_it_is_inheritable() {
+    test(MANY_IDS, |host| {
+        let mut bundle = host.bundle("c");
+        bundle.capabilities(&["CAP_KILL"]).set("/process/capabilities/inheritable", ["CAP_KILL"]);
+        let container = bundle.set("/process/user/uid", 1000).start();
+        let effective = |options| container.exec(options, &status_of("CapEff")).ok();
+        assert_eq!(effective(&[]), "0000000000000000");
+        assert_eq!(effective(&["--cap", "CAP_KILL"]), "0000000000000020");
+    });
+}
+
+#[test]
 fn exec_can_forbid_new_privileges() {
     test(BOTH, |host| {
         let container = host.bundle("c").set("/process/noNewPrivileges", false).start();
@@ -254,6 +266,22 @@ fn process_file_without_capabilities_has_the_containers() {
         let container = bundle.capabilities(&["CAP_KILL"]).start();
         process_file(host, bundle.unset("/process/capabilities"), &status_of("CapEff"));
         assert_eq!(container.call("exec", &["-p", "process.json"]).ok(), "0000000000000020");
+    });
+}
+
+#[test]
+fn process_file_without_limits_or_priorities_has_the_containers() {
+    test(BOTH, |host| {
+        let mut plain = bundle_with_probe(host);
+        let mut limited = plain.clone();
+        limited.push("/process/rlimits", json!({"type": "RLIMIT_NOFILE", "soft": 99, "hard": 99}));
+        limited.set("/process/scheduler", json!({"policy": "SCHED_BATCH", "nice": 19}));
+        limited.set("/process/ioPriority", json!({"class": "IOPRIO_CLASS_BE", "priority": 6}));
+        let container = limited.set("/process/oomScoreAdj", 987).start();
+        let script = "ulimit -n; probe scheduler; ionice; cat /proc/self/oom_score_adj";
+        process_file(host, &mut plain, script);
+        let seen = container.call("exec", &["-p", "process.json"]).ok();
+        assert_eq!(seen, "99\npolicy 3 nice 19\nbest-effort: prio 6\n987");
     });
 }
 

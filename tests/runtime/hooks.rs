@@ -150,7 +150,8 @@ fn hook_has_its_own_arguments_and_environment() {
 fn hook_holds_only_the_standard_descriptors_and_blocks_no_signal() {
     test(BOTH, |host| {
         let script = "(ls /proc/self/fd >NAME); (grep SigBlk /proc/self/status >>NAME); true";
-        all_hooks(host, script).sh("true").run().ok();
+        all_hooks(host, script).sh("true").save();
+        host.sh("$RUNTIME run -b c c 7</").ok();
         for name in ["prestart", "createContainer", "startContainer", "poststart", "poststop"] {
             // The last is the directory that ls reads.
             assert_eq!(note(name), "0 1 2 3 SigBlk:\t0000000000000000", "{name}");
@@ -178,6 +179,16 @@ fn poststop_hook_runs_after_a_failed_create() {
         hook(hook(&mut bundle, "createRuntime", "false"), "poststop", "touch cleaned");
         assert_refused(host, &bundle, "createRuntime");
         assert!(exists("c/rootfs/tmp/cleaned"));
+    });
+}
+
+#[test]
+fn poststop_hook_does_not_run_for_a_container_that_never_had_a_process() {
+    test(ROOT, |host| {
+        let mut bundle = host.bundle("c");
+        hook(&mut bundle, "poststop", "touch cleaned").set("/linux/resources/cpu/cpus", "9999");
+        assert_refused(host, &bundle, "cpu.cpus");
+        assert!(!exists("c/rootfs/tmp/cleaned"));
     });
 }
 

@@ -15,6 +15,14 @@ fn run_returns_the_output_and_exit_code_and_cleans_up() {
 }
 
 #[test]
+fn output_and_errors_keep_their_order_in_one_file() {
+    test(BOTH, |host| {
+        host.bundle("c").sh("for n in $(seq 500); do echo out; echo err >&2; done").save();
+        assert!(host.sh("$RUNTIME run -b c c 2>&1").ok() + "\n" == "out\nerr\n".repeat(500));
+    });
+}
+
+#[test]
 fn run_passes_standard_input_on() {
     test(BOTH, |host| {
         assert_eq!(host.bundle("c").args(&["cat"]).run().stdin("one\ntwo").ok(), "one\ntwo");

@@ -178,6 +178,15 @@ fn other_user_keeps_only_ambient_capabilities() {
 }
 
 #[test]
+fn inheritable_capability_is_not_ambient_unless_listed() {
+    test(BOTH, |host| {
+        let mut bundle = host.bundle("c");
+        bundle.capabilities(&["CAP_KILL"]).set("/process/capabilities/inheritable", ["CAP_KILL"]);
+        assert_eq!(capability_sets(&mut bundle), [0x20, 0x20, 0x20, 0x20, 0]);
+    });
+}
+
+#[test]
 fn capability_set_left_out_is_empty() {
     test(BOTH, |host| {
         let mut bundle = host.bundle("c");

@@ -200,6 +200,20 @@ fn files_behind_the_standard_streams_keep_their_owner() {
 }
 
 #[test]
+fn the_hosts_null_device_cannot_be_changed_through_a_standard_stream() {
+    isolated(&[Root], |host| {
+        host.admin("mknod -m 666 null c 1 3");
+        let before = describe("null".as_ref());
+        let change = ["chmod", "600", "/proc/self/fd/0", "/proc/self/fd/1"];
+        host.bundle("c").args(&change).save();
+        host.bundle("running").start();
+        host.sh("$RUNTIME run --bundle c c <null >null").ok();
+        host.sh(&format!("$RUNTIME exec running {} <null >null", change.join(" "))).ok();
+        assert_eq!(describe("null".as_ref()), before);
+    });
+}
+
+#[test]
 fn a_read_only_sys_has_no_writable_cgroup_in_it() {
     isolated(&[Root, User], |host| {
         let mut bundle = host.bundle("c");
