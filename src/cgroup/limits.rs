@@ -1,5 +1,7 @@
 //! Writes a cgroup's limits and device rules, and has systemd keep them.
 
+use std::path::Path;
+
 use anyhow::{Result, anyhow, ensure};
 use rustix::io::Errno;
 
@@ -70,12 +72,8 @@ impl<'a> Writer<'a> {
     fn write(&mut self, setting: &Setting) -> Result<()> {
         let (file, controller) = (&setting.file, setting.controller());
         let lack = if let Some(dir) = self.cgroup.dir(controller) {
-            let written = match &mut self.undo {
-                Some(undo) => undo.write(dir, setting),
-                None => files::write(dir, file, &setting.value),
-            };
-            if !written.as_ref().is_err_and(|error| files::errno(error) == Some(Errno::NOENT)) {
-                return written.map(|()| self.written.push(setting.clone()));
+            if self.write_in(dir, setting)? || self.write_after_others(dir, setting)? {
+                return Ok(());
             }
             anyhow!(
                 "cgroup {dir:?} has no {file:?}: the kernel lacks it, or the {controller} controller is not delegated"
@@ -91,5 +89,26 @@ impl<'a> Writer<'a> {
                 self.write(&Setting { field, file, value, if_missing: IfMissing::Fail })
             }
         }
+    }
+
+    /// Returns whether the file exists.
+    fn write_in(&mut self, dir: &Path, setting: &Setting) -> Result<bool> {
+        let written = match &mut self.undo {
+            Some(undo) => undo.write(dir, setting),
+            None => files::write(dir, &setting.file, &setting.value),
+        };
+        match written {
+            Err(error) if files::errno(&error) == Some(Errno::NOENT) => return Ok(false),
+            written => written?,
+        }
+        self.written.push(setting.clone());
+        Ok(true)
+    }
+
+    /// While another `create` enables a v2 controller, the kernel lists it before it has made its
+    /// files. A write to `cgroup.subtree_control`, even of nothing, waits until it has.
+    fn write_after_others(&mut self, dir: &Path, setting: &Setting) -> Result<bool> {
+        let has_waited = files::write(dir, "cgroup.subtree_control", "").is_ok();
+        Ok(has_waited && self.write_in(dir, setting)?)
     }
 }

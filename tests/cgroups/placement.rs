@@ -52,7 +52,7 @@ fn a_frozen_cgroup_is_refused_and_stays_frozen() {
 fn containers_come_and_go_in_parallel_under_a_new_parent() {
     isolated(&[Root], |host| {
         let mut bundles: Vec<_> = (0..6).map(|index| host.bundle(&format!("c{index}"))).collect();
-        for round in 0..3 {
+        for round in 0..20 {
             let calls = bundles.iter_mut().map(|bundle| {
                 let path = format!("{}/parent{round}/parent/{}", host.cgroup, bundle.id);
                 bundle.set("/linux/cgroupsPath", path).set("/linux/resources/pids/limit", 50);
