@@ -3,9 +3,9 @@
 
 use std::path::Path;
 
-use runbw::bwrap::command;
-use runbw::host::caller::Caller;
+use runbw::bwrap::command::{self, Sandbox};
 use runbw::config::{Bundle, json, process::Process, resources::Resources};
+use runbw::host::caller::Caller;
 use runbw::plan::Plan;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -27,12 +27,14 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let Ok((plan, scaffold)) = Plan::new(&bundle, &caller) else { continue };
         // This is how init gets it.
         serde_json::from_slice::<Plan>(&serde_json::to_vec(&plan).unwrap()).unwrap();
-        let maps = plan.namespaces.id_maps.as_ref();
-        for argument in command::arguments(&scaffold, Path::new("/bin/runbw"), &caller, maps) {
+        let id_maps = plan.namespaces.id_maps.as_ref();
+        for argument in
+            command::arguments(&Sandbox { scaffold: &scaffold, caller: &caller, id_maps })
+        {
             let word = argument.to_str().unwrap_or("/");
-            let own = "--userns --cap-add ALL --uid --gid --dev-bind --ro-bind --dir --chdir \
-                       --clearenv --args -- courier";
-            let is_own = own.split(' ').any(|own| own == word) || word.parse::<u32>().is_ok();
+            let is_literal =
+                include_str!("../../src/bwrap/command.rs").contains(&format!("&{word:?}"));
+            let is_own = is_literal || word.parse::<u32>().is_ok();
             assert!(is_own || (word.starts_with('/') && !word.contains('\0')), "{word:?}");
         }
     }

@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let _ = parse_file(text);
     }
     let mut env: Env = bytes.split(|&byte| byte == b'\n').flat_map(EnvVar::parse).collect();
-    let _ = restore(&env);
+    let _ = restore(bytes);
 
     env.settle().unwrap();
     let stream = to_arguments(&env);
@@ -24,5 +24,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     // As bwrap does.
     delivered.set("PWD", "/").unwrap();
-    assert!(restore(&delivered).unwrap() == env);
+    assert!(restore(&delivered.to_block()).unwrap() == env);
 });

@@ -6,8 +6,8 @@
 mod annotations;
 
 use runbw::config::ids::IdRange;
-use runbw::image::source::Source;
 use runbw::host::mountinfo::MountTable;
+use runbw::image::source::Source;
 use runbw::state::ContainerId;
 use runbw::sys::signal::Signal;
 
