@@ -1,5 +1,7 @@
 //! The configs in tests/configs, fitted to the test's host and caller.
 
+use std::path::Path;
+
 use crate::harness::{Bundle, Host, User, Value, json};
 
 macro_rules! configs {
@@ -56,6 +58,10 @@ fn make_rootless(host: &Host, bundle: &mut Bundle, own: &Value, pod: i32) {
         bundle.join_namespace("user", &format!("/proc/{pod}/ns/user"));
     } else {
         bundle.map_ids(own["linux"]["uidMappings"].clone());
+    }
+    // A user namespace can only bind those that this machine has.
+    if let Some(devices) = bundle.field("/linux/devices").as_array_mut() {
+        devices.retain(|device| Path::new(device["path"].as_str().unwrap()).exists());
     }
     let sysctls = bundle.field("/linux/sysctl").as_object_mut();
     sysctls.map(|sysctls| sysctls.insert("net.ipv4.ping_group_range".into(), json!("0 0")));

@@ -223,6 +223,9 @@ fn devices(host: &Host, bundle: &mut Bundle, dice: &mut Dice) {
             device["fileMode"] = json!(dice.one_of(&[0o600, 0o666]));
             device["uid"] = json!(dice.one_of(&[0, 1000]));
         }
-        bundle.push("/linux/devices", device);
+        // A user namespace can only bind those that this machine has.
+        if std::path::Path::new(path).exists() {
+            bundle.push("/linux/devices", device);
+        }
     }
 }

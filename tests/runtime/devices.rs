@@ -58,12 +58,13 @@ fn listed_device_replaces_a_default_one() {
 #[test]
 fn listed_device_is_the_hosts_in_a_user_namespace() {
     test(USER, |host| {
+        host.admin("mknod /run/node c 60 11");
         let mut bundle = host.bundle("c");
         bundle.push(
             "/linux/devices",
-            json!({"path": "/dev/kmsg", "type": "c", "major": 1, "minor": 11}),
+            json!({"path": "/run/node", "type": "c", "major": 60, "minor": 11}),
         );
-        assert_eq!(bundle.sh("stat -c %t:%T /dev/kmsg").run().ok(), "1:b");
+        assert_eq!(bundle.sh("stat -c %t:%T /run/node").run().ok(), "3c:b");
     });
 }
 

@@ -8,6 +8,8 @@ use crate::harness::*;
 
 /// Says whether this machine lets it.
 fn allow_dumps() -> bool {
+    // sudo may have lowered the hard limit. Raising it takes CAP_SYS_RESOURCE.
+    let _ = setrlimit(Resource::Core, Rlimit { current: None, maximum: None });
     let most = getrlimit(Resource::Core).maximum;
     setrlimit(Resource::Core, Rlimit { current: most, maximum: most }).unwrap();
     if most == Some(0) {
