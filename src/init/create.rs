@@ -51,7 +51,7 @@ pub fn run(runtime: &ToRuntime, mut plan: Plan, mut fds: Fds) -> Result<Infallib
     sources.make_file_systems(&plan, &ids, creation.cgroup_view.as_ref())?;
     runtime.await_proceed()?;
 
-    let delivered = enter_scaffold(runtime, courier, &plan, &creation)?;
+    let delivered = enter_scaffold(runtime, courier, &plan, &creation, &procfs)?;
     plan.process.env = complete_environment(&delivered, &creation)?;
     // In a mount namespace that others share, a mark would be on them too.
     let marks = if plan.namespaces.is_new(Kind::Mount) { &creation.tags[..] } else { &[] };
@@ -80,7 +80,10 @@ fn enter_namespaces(plan: &Plan, procfs: &Procfs) -> Result<Option<OwnedFd>> {
     if filesystems::need_mount_namespace(plan) {
         filesystems::make_mount_namespace()?;
     }
-    namespaces::make_new(all, &[Kind::Network, Kind::Uts, Kind::Pid, Kind::Time])?;
+    if !all.makes_network_early() {
+        namespaces::make_new(all, &[Kind::Network])?;
+    }
+    namespaces::make_new(all, &[Kind::Uts, Kind::Pid, Kind::Time])?;
     if all.is_new(Kind::Network) {
         Netlink::open()?.bring_up_loopback()?;
     }
@@ -112,11 +115,15 @@ fn enter_scaffold(
     courier: Channel,
     plan: &Plan,
     creation: &Creation,
+    procfs: &Procfs,
 ) -> Result<Vec<u8>> {
+    let left = procfs.file("self/ns/mnt", OFlags::RDONLY)?;
     let is_amended = plan.namespaces.inner_user().is_some();
     let Delivery { mount_namespace, root, environment } =
         Delivery::receive(if is_amended { &runtime.0 } else { &courier })?;
     pivot::enter_scaffold(mount_namespace, root)?;
+    runtime.report_with(&Report::Discard, &[left.as_fd()])?;
+    drop(left);
     if !is_amended {
         creation.amendments.apply()?;
     }

@@ -14,7 +14,7 @@
 //! ```
 //!
 //! `exec` has no `Creation` and no `Proceed`.
-//! `Failed` may come at any point. When the runtime's end closes early, the other side exits.
+//! `Discard` and `Failed` may come at any point. When the runtime's end closes early, the other side exits.
 
 use oci_spec::runtime::State;
 use serde::{Deserialize, Serialize};
@@ -92,6 +92,8 @@ pub enum Report {
     /// With seccomp's notification descriptor.
     Listener,
     Ready,
+    /// With the last handle on some mounts. Whoever closes that waits for RCU, and init is busy.
+    Discard,
     Failed(String),
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use oci_spec::runtime::ContainerState;
 
+use super::claim::{Claim, Watcher};
 use super::handover::Mode;
 use super::launch::{Init, Launch, Launched};
 use super::order::{Options, Order};
@@ -32,23 +33,36 @@ pub fn create(
     bundle: Bundle,
     options: &Options,
 ) -> Result<()> {
-    let (_, launched) = fulfil(&Order::new(runtime, id, options, Mode::Detached), bundle)?;
-    launched.process.release();
+    let made = fulfil(&Order::new(runtime, id, options, Mode::Detached), bundle)?;
+    made.launched.process.release();
     Ok(())
 }
 
-/// The container comes locked. After a failure, nothing of it is left.
-pub(super) fn fulfil(order: &Order, bundle: Bundle) -> Result<(Container, Launched)> {
-    let dir = order.runtime.store.claim(order.id)?;
-    match make(order, bundle, &dir) {
-        Ok((record, launched)) => Ok((Container { dir, record }, launched)),
-        Err(error) => Err(delete::undo(order.runtime, dir, error)),
+pub(super) struct Made {
+    /// Locked.
+    pub container: Container,
+    pub launched: Launched,
+    pub watcher: Option<Watcher>,
+}
+
+/// After a failure, nothing of the container is left.
+pub(super) fn fulfil(order: &Order, bundle: Bundle) -> Result<Made> {
+    let mut claim = Claim::default();
+    match make(order, bundle, &mut claim) {
+        Ok((record, launched)) => {
+            let container = Container { dir: claim.take_dir(order)?, record };
+            Ok(Made { container, launched, watcher: claim.watcher })
+        }
+        Err(error) => match claim.dir {
+            Some(dir) => Err(delete::undo(order.runtime, dir, error)),
+            None => Err(error),
+        },
     }
 }
 
 /// Each process that this starts is killed if it returns early. All else is recorded first.
-fn make(order: &Order, mut bundle: Bundle, dir: &Directory) -> Result<(Record, Launched)> {
-    let (mut plan, scaffold) = plan(order, &mut bundle, dir)?;
+fn make(order: &Order, mut bundle: Bundle, claim: &mut Claim) -> Result<(Record, Launched)> {
+    let (mut plan, scaffold) = plan(order, &mut bundle, claim)?;
     let user_namespace = make_user_namespace(order, &mut plan)?;
     let user_namespace = user_namespace.as_ref().map(AsFd::as_fd);
     // bwrap takes longest, so it starts first.
@@ -56,6 +70,7 @@ fn make(order: &Order, mut bundle: Bundle, dir: &Directory) -> Result<(Record, L
     let init = start_init(order, &plan, &bwrap, user_namespace)?;
 
     // Meanwhile, bwrap builds the scaffold and init makes the namespaces.
+    let dir = claim.dir(order)?;
     let prepare = Preparation::new(order, &bundle.config, &plan)?;
     let mut record = prepare.record(user_namespace)?;
     dir.save_record(&record)?;
@@ -91,11 +106,11 @@ fn make(order: &Order, mut bundle: Bundle, dir: &Directory) -> Result<(Record, L
     Ok((record, init.leave(born)))
 }
 
-fn plan(order: &Order, bundle: &mut Bundle, dir: &Directory) -> Result<(Plan, Scaffold)> {
+fn plan(order: &Order, bundle: &mut Bundle, claim: &mut Claim) -> Result<(Plan, Scaffold)> {
     let Order { runtime, id, options, mode, .. } = order;
     options.handover.fit_terminal(&mut bundle.config.process, *mode)?;
     if options.notify_socket.is_some() {
-        notify::prepare(dir, &mut bundle.config)?;
+        notify::prepare(claim.dir(order)?, &mut bundle.config)?;
     }
     let (mut plan, scaffold) = Plan::new(bundle, &runtime.caller)?;
     if !options.no_new_keyring {
@@ -137,6 +152,7 @@ fn start_init(
     let activated = options.activation.as_ref().map_or(0, |sockets| sockets.count);
     let init = Init::spawn(&Launch {
         task: Task::Create,
+        new_network: plan.namespaces.makes_network_early(),
         user_namespace,
         preserved_fds: u32::from(activated) + u32::from(options.handover.preserve_fds),
         terminal: plan.process.terminal,

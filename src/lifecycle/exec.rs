@@ -101,6 +101,7 @@ impl Visitor {
             (!runtime.caller.is_privileged()).then(|| namespaces.take_user_fd()).flatten();
         let init = Init::spawn(&Launch {
             task: Task::Exec,
+            new_network: false,
             user_namespace: entered_first.as_ref().map(AsFd::as_fd),
             preserved_fds: self.handover.preserve_fds.into(),
             terminal: process.terminal,

@@ -28,6 +28,7 @@ pub struct Launch<'a> {
     pub task: Task,
     /// For a caller who has no privileges outside it.
     pub user_namespace: Option<BorrowedFd<'a>>,
+    pub new_network: bool,
     pub preserved_fds: u32,
     pub terminal: bool,
     pub mode: Mode,
@@ -88,7 +89,7 @@ impl Init {
     }
 
     pub fn await_birth(&self) -> Result<(Born, Fds)> {
-        let Some(Received { message, fds, sender }) = self.channel.receive()? else {
+        let Some(Received { message, fds, sender }) = self.receive()? else {
             bail!("the container's process ended as it started (is a limit too low?)");
         };
         let process = sender.filter(|&pid| pid != self.pid()).map(Child::adopt);
@@ -115,7 +116,7 @@ impl Init {
         listener: Option<(&Listener, State)>,
         mut answer: impl FnMut(Report) -> Result<()>,
     ) -> Result<()> {
-        while let Some(Received { message, mut fds, .. }) = self.channel.receive()? {
+        while let Some(Received { message, mut fds, .. }) = self.receive()? {
             match message {
                 Report::Ready => return Ok(()),
                 Report::Failed(cause) => bail!(cause),
@@ -135,9 +136,18 @@ impl Init {
 
     /// The channel closes with the exec.
     pub fn await_exec(&self) -> Result<()> {
-        match self.channel.receive()? {
+        match self.receive()? {
             Some(Received { message: Report::Failed(cause), .. }) => bail!(cause),
             _ => Ok(()),
+        }
+    }
+
+    fn receive(&self) -> Result<Option<Received<Report>>> {
+        loop {
+            match self.channel.receive()? {
+                Some(Received { message: Report::Discard, .. }) => {}
+                other => return Ok(other),
+            }
         }
     }
 
@@ -158,10 +168,14 @@ fn become_init(
         namespaces::make(Kind::Mount)?;
         credentials::keep_capabilities_across_exec()?;
     }
+    if launch.new_network {
+        namespaces::make(Kind::Network)?;
+    }
     // The container can reach this file through /proc/PID/exe, and must not be able to change it.
     let view = sys::mount::clone(CWD, runbw, Depth::Top)
         .and_then(|view| sys::mount::change(&view, Depth::Top, Change::READ_ONLY).map(|()| view))
         .with_context(|| format!("make a read-only view of {runbw:?}"))?;
+    channel.send(&Report::Discard, &[view.as_fd()])?;
     let view = rustix::io::fcntl_dupfd_cloexec(view, channel_fd + 1)?;
     let streams = streams.iter().map(|(stream, number)| (stream.as_fd(), *number));
     let places: Vec<_> = streams.chain([(channel.as_fd(), channel_fd)]).collect();

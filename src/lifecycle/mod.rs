@@ -1,5 +1,6 @@
 //! The verbs, one to a file, and what they share.
 
+mod claim;
 mod create;
 mod delete;
 mod events;

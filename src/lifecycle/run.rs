@@ -1,13 +1,8 @@
 //! `run`: `create` and `start`, and in the foreground also a wait and `delete`.
 
-use std::ffi::{CString, OsStr};
-use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
+use anyhow::Result;
 
-use anyhow::{Context, Result};
-use rustix::process::{getpid, setpgid};
-
-use super::create::fulfil;
+use super::create::{Made, fulfil};
 use super::handover::Mode;
 use super::launch::Launched;
 use super::notify::Relay;
@@ -15,11 +10,9 @@ use super::order::{Options, Order};
 use super::{Runtime, delete, start};
 use crate::config::Bundle;
 use crate::foreground::Foreground;
-use crate::host::child::{Child, Exit};
-use crate::host::pidfd::PidFd;
+use crate::host::child::Exit;
 use crate::members::Members;
 use crate::state::{Container, ContainerId, Lock};
-use crate::sys;
 
 pub fn run_detached(
     runtime: &Runtime,
@@ -27,7 +20,8 @@ pub fn run_detached(
     bundle: Bundle,
     options: &Options,
 ) -> Result<()> {
-    let (container, launched) = fulfil(&Order::new(runtime, id, options, Mode::Detached), bundle)?;
+    let Made { container, launched, .. } =
+        fulfil(&Order::new(runtime, id, options, Mode::Detached), bundle)?;
     match start::start_detached(runtime, &container, options.notify_socket.as_deref()) {
         Ok(()) => Ok(_ = launched.process.release()),
         Err(error) => {
@@ -40,8 +34,7 @@ pub fn run_detached(
 /// Returns the program's exit code.
 pub fn run(runtime: &Runtime, id: &ContainerId, bundle: Bundle, options: &Options) -> Result<u8> {
     let order = Order::new(runtime, id, options, Mode::Foreground);
-    let _watcher = Watcher::start(&order)?;
-    let (container, launched) = fulfil(&order, bundle)?;
+    let Made { container, launched, watcher: _until_the_end } = fulfil(&order, bundle)?;
     let exit = attend(runtime, &container, launched, options);
     clean_up(runtime, &container, options.keep).and(exit).map(Exit::code)
 }
@@ -86,30 +79,5 @@ pub fn clean_up_orphan(
         }
         Some(_) => Ok(()),
         None => dir.remove_remains(),
-    }
-}
-
-/// A process that turns into `runbw orphan` if this one dies before it drops this. A death signal
-/// could not do the job: a change of user clears it, and it does not reach daemons.
-struct Watcher {
-    // First, so that it is dead before its descriptor closes.
-    _process: Child,
-    _watched: PidFd,
-}
-
-impl Watcher {
-    fn start(Order { runtime, id, options, created, .. }: &Order) -> Result<Self> {
-        let root = runtime.store.path();
-        let verb = [OsStr::new("runbw"), "--root".as_ref(), root.as_ref(), "orphan".as_ref()];
-        let flags = options.orphan_options.iter().copied().chain(options.keep.then_some("--keep"));
-        let words = verb.into_iter().chain(flags.chain(["--", id, created]).map(OsStr::new));
-        let words = words.map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?;
-        let watched = PidFd::open(getpid())?.context("open this process")?;
-        let pid =
-            sys::clone::exec_again_after(watched.as_fd(), words).context("start a process")?;
-        let watcher = Self { _process: Child::adopt(pid), _watched: watched };
-        // A cancelled job's whole group may be killed.
-        setpgid(Some(pid), None)?;
-        Ok(watcher)
     }
 }

@@ -85,6 +85,12 @@ impl Namespaces {
         Some(self.joined_fds.remove(index))
     }
 
+    /// Whether init starts in its new network namespace. That is slow to make, and later on it
+    /// would keep bwrap's unmounts waiting for RCU.
+    pub fn makes_network_early(&self) -> bool {
+        self.is_new(Kind::Network) && self.inner_user().is_none()
+    }
+
     /// A user namespace that is still to join, and so lies below the one that bwrap runs in.
     pub fn inner_user(&self) -> Option<BorrowedFd<'_>> {
         self.joined_fd(Kind::User)
