@@ -27,6 +27,7 @@ pub fn render(outcomes: &[Outcome]) -> String {
             ("crun", "#5b7fb5", outcome.crun),
             ("runc", "#9aa4b1", outcome.runc),
             ("bwrap alone", "#cdd3da", outcome.bwrap),
+            ("floor", "#cdd3da", outcome.floor),
         ];
         let longest = bars.iter().filter_map(|bar| Some(bar.2?.median)).fold(0.0, f64::max);
         for (name, colour, summary) in bars {

@@ -12,11 +12,13 @@ use std::{
 use tempfile::TempDir;
 
 use crate::{
+    configs,
     driver::{Driver, PROGRAM},
     engines::{podman_command, podman_driver},
+    floor::Floor,
     harness::{Subordinate, eventually},
     host::{Background, Host},
-    measure::{Bench, Effort, Row, Side, Target, trial},
+    measure::{Bench, Effort, Row, Side, Target, Trial, trial},
     memory::peak,
     site::{self, Site},
 };
@@ -33,7 +35,8 @@ fn against_podman(bench: &mut Bench, site: &Site) {
     let dir = &site.path("images");
     fs::create_dir(dir).unwrap();
     chown(dir, Some(Subordinate.id()), Some(Subordinate.id())).unwrap();
-    let root = if bench.quick { "busybox" } else { "debian" };
+    let (root, tree) =
+        if bench.quick { ("busybox", &site.busybox) } else { ("debian", &site.debian) };
     Host { user: Some(Subordinate), ..Host::default() }.enter(|| {
         let registry = LazyCell::new(|| publish(dir, root));
         for (kind, source) in [
@@ -53,7 +56,10 @@ fn against_podman(bench: &mut Bench, site: &Site) {
                 Runner::exists_for(side).then(|| LazyCell::force(&registry))?;
                 trial(move || Runner::new(site, side, dir).run(source))
             });
-            bench.compare(row("later", 20.0).effort(Effort::BRIEF), |side| {
+            bench.compare(row("later", 20.0).effort(Effort::SLOW), |side| {
+                if side == Side::Floor {
+                    return floor(site, tree, dir);
+                }
                 Runner::exists_for(side).then(|| LazyCell::force(&registry))?;
                 let runner = Runner::new(site, side, dir);
                 runner.run(source);
@@ -61,7 +67,10 @@ fn against_podman(bench: &mut Bench, site: &Site) {
             });
         }
         let row = Row::new("`image run` against podman [`--rootfs`]", Target::Ratio(20.0));
-        bench.compare(row.effort(Effort::BRIEF), |side| {
+        bench.compare(row.effort(Effort::SLOW), |side| {
+            if side == Side::Floor {
+                return floor(site, &site.busybox, dir);
+            }
             Runner::exists_for(side).then_some(())?;
             let runner = Runner::new(site, side, dir);
             site::prepare(dir, &format!("cp -RT {} rootfs", site.busybox.display()));
@@ -72,6 +81,11 @@ fn against_podman(bench: &mut Bench, site: &Site) {
             trial(move || runner.run(&["--rootfs", &path]))
         });
     });
+}
+
+/// A rootless container on the host's network, with an overlay on `root`.
+fn floor<'a>(site: &Site, root: &Path, dir: &Path) -> Option<Trial<'a>> {
+    Floor::of_image(&configs::rootless_spec(site, root), dir).trial(site)
 }
 
 /// The first run, which unpacks busybox and a layer on top of it.

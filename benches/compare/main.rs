@@ -5,6 +5,7 @@ mod configs;
 mod container;
 mod driver;
 mod engines;
+mod floor;
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
 mod host;
@@ -35,6 +36,7 @@ struct Options {
     quick: bool,
     /// Measure this binary instead of building one
     #[arg(long, value_name = "PATH", default_value = env!("CARGO_BIN_EXE_runbw"))]
+    #[arg(hide_default_value = true)]
     runbw: PathBuf,
     /// Put the table into docs/performance.md and the chart into docs/performance.svg
     #[arg(long, conflicts_with_all = ["filters", "quick"])]

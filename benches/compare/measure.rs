@@ -11,8 +11,10 @@ pub enum Side {
     Runbw,
     Crun,
     Runc,
-    /// bubblewrap alone: the floor.
+    /// bubblewrap alone.
     Bwrap,
+    /// See `floor`.
+    Floor,
 }
 
 /// Does a row's work once, checks that it was done, and returns the measurement.
@@ -45,8 +47,6 @@ impl Effort {
     pub const USUAL: Self = Self { rounds: 4, block: Duration::from_millis(100), warm_up: true };
     /// For work that takes tenths of a second.
     pub const SLOW: Self = Self { rounds: 3, block: Duration::from_millis(400), warm_up: true };
-    /// For work that is warm already, and takes one side a hundred times as long as the other.
-    pub const BRIEF: Self = Self { rounds: 2, block: Duration::from_millis(300), warm_up: false };
     /// For work that takes seconds, or measures no time.
     pub const SINGLE: Self = Self { rounds: 2, block: Duration::ZERO, warm_up: false };
 }
@@ -117,6 +117,7 @@ pub struct Outcome {
     pub crun_again: Option<Summary>,
     pub runc: Option<Summary>,
     pub bwrap: Option<Summary>,
+    pub floor: Option<Summary>,
 }
 
 pub struct Bench {
@@ -134,9 +135,11 @@ impl Bench {
         }
         eprint!("{} ... ", row.name);
         let began = Instant::now();
-        let mut trials = [Side::Runbw, Side::Crun, Side::Runc, Side::Bwrap].map(&mut prepare);
-        let mut series = [Side::Runbw, Side::Crun, Side::Runc, Side::Crun, Side::Bwrap]
-            .map(|side| (side, Vec::new()));
+        let mut trials =
+            [Side::Runbw, Side::Crun, Side::Runc, Side::Bwrap, Side::Floor].map(&mut prepare);
+        let mut series =
+            [Side::Runbw, Side::Crun, Side::Runc, Side::Crun, Side::Bwrap, Side::Floor]
+                .map(|side| (side, Vec::new()));
         let (rounds, block) = match row.effort {
             Effort { rounds, block, .. } if self.quick => (rounds.div_ceil(3), block / 2),
             Effort { rounds, block, .. } => (rounds, block),
@@ -153,10 +156,11 @@ impl Bench {
         }
         drop(trials);
         let count = series[0].1.len();
-        let [runbw, crun, runc, crun_again, bwrap] = series.map(|(_, taken)| Summary::of(taken));
+        let [runbw, crun, runc, crun_again, bwrap, floor] =
+            series.map(|(_, taken)| Summary::of(taken));
         let runbw = runbw.expect("runbw takes part in every row");
         eprintln!("{:.2} {} ({count} samples, {:.1?})", runbw.median, row.unit, began.elapsed());
-        self.outcomes.push(Outcome { row, runbw, crun, crun_again, runc, bwrap });
+        self.outcomes.push(Outcome { row, runbw, crun, crun_again, runc, bwrap, floor });
     }
 }
 

@@ -19,6 +19,7 @@ use crate::{
     configs,
     container::Container,
     driver::Driver,
+    floor::Floor,
     harness::eventually,
     host::{Background, Host},
     measure::{Bench, Effort, Row, Side, Target, Trial, trial},
@@ -34,6 +35,11 @@ pub fn rows(bench: &mut Bench, site: &Site) {
             if side == Side::Bwrap {
                 let (bwrap, args) = (Driver::new(site.program(side)), bare_arguments(&config));
                 return trial(move || peak(|| bwrap.time(bwrap.command(&args))));
+            }
+            if side == Side::Floor {
+                let (floor, args) =
+                    (Driver::new(site.program(side)), Floor::of(&config).arguments(site));
+                return trial(move || peak(|| floor.time(floor.command(&args))));
             }
             let container = Container::new(&site.runtime(side)?, &config);
             trial(move || {

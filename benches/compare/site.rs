@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 use crate::{
     driver::Driver,
+    floor,
     harness::{self, fixture, read},
     measure::Side,
 };
@@ -19,7 +20,7 @@ use crate::{
 pub struct Site {
     /// On disk.
     dir: PathBuf,
-    programs: [PathBuf; 4],
+    programs: [PathBuf; 5],
     /// The parent of every container's cgroup.
     pub cgroup: String,
     pub busybox: PathBuf,
@@ -45,10 +46,12 @@ impl Site {
         // crun holds a descriptor for each bind.
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+        let floor = compile(&host.dir.join("floor"), floor::SOURCE);
+        fs::write(host.dir.join("courier"), floor::COURIER).unwrap();
         let peer = |name| fixture(&format!("peers/bin/{name}"));
         Self {
             dir: host.dir.clone(),
-            programs: [copy, peer("crun"), peer("runc"), "/usr/bin/bwrap".into()],
+            programs: [copy, peer("crun"), peer("runc"), "/usr/bin/bwrap".into(), floor],
             cgroup: host.cgroup.clone(),
             busybox: busybox.rootfs,
             debian: debian.rootfs,
@@ -63,17 +66,18 @@ impl Site {
         &self.programs[side as usize]
     }
 
-    /// The side's runtime, with an empty state directory. bwrap is none.
+    /// The side's runtime, with an empty state directory. bwrap and the floor are none.
     pub fn runtime(&self, side: Side) -> Option<Arc<Driver>> {
-        (side != Side::Bwrap).then(|| Arc::new(Driver::new(self.program(side))))
+        (!matches!(side, Side::Bwrap | Side::Floor))
+            .then(|| Arc::new(Driver::new(self.program(side))))
     }
 
     /// A line on the machine and the versions.
     pub fn describe(&self) -> String {
         let cpuinfo = read("/proc/cpuinfo");
         let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name\t: "));
-        let versions = self.programs.each_ref().map(|program| {
-            let output = Command::new(program).arg("--version").output().unwrap().stdout;
+        let versions = [Side::Runbw, Side::Crun, Side::Runc, Side::Bwrap].map(|side| {
+            let output = Command::new(self.program(side)).arg("--version").output().unwrap().stdout;
             String::from_utf8_lossy(&output).lines().next().unwrap().replace(" version", "")
         });
         let v2 = Path::new("/sys/fs/cgroup/cgroup.controllers").exists();
@@ -86,6 +90,17 @@ impl Site {
             versions.join(", ")
         )
     }
+}
+
+/// Makes a static `program` from C.
+pub fn compile(program: &Path, source: &str) -> PathBuf {
+    let file = program.with_extension("c");
+    fs::write(&file, source).unwrap();
+    let mut compile = Command::new("cc");
+    assert!(
+        compile.args(["-O2", "-static", "-o"]).arg(program).arg(file).status().unwrap().success()
+    );
+    program.to_owned()
 }
 
 /// A new directory on tmpfs that belongs to the calling thread's user.

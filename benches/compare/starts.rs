@@ -8,6 +8,7 @@ use crate::{
     configs,
     container::{Container, in_parallel},
     driver::{Driver, PROGRAM},
+    floor::Floor,
     harness::User,
     host::{self, Host},
     measure::{Bench, Effort, Row, Side, Target, Trial, time, trial},
@@ -23,12 +24,17 @@ pub fn headline(bench: &mut Bench, site: &Site) {
         let config = configs::podman(site, &site.busybox);
         let row = Row::new(format!("{count} containers, four at a time"), TWICE);
         bench.compare(row.effort(Effort::SINGLE), |side| {
-            if side == Side::Bwrap {
-                let (bwrap, args) = (Driver::new(site.program(side)), bare_arguments(&config));
+            if matches!(side, Side::Bwrap | Side::Floor) {
+                let arguments = |_| match side {
+                    Side::Bwrap => bare_arguments(&config),
+                    _ => Floor::of(&config).arguments(site),
+                };
+                let all: Vec<_> = (0..count).map(arguments).collect();
+                let driver = Driver::new(site.program(side));
                 return trial(move || {
-                    let run = |_: &()| bwrap.time(bwrap.command(&args));
-                    let elapsed = time(|| in_parallel(&vec![(); count], run));
-                    bwrap.assert_ran(count);
+                    let elapsed =
+                        time(|| in_parallel(&all, |args| driver.time(driver.command(args))));
+                    driver.assert_ran(count);
                     elapsed
                 });
             }
@@ -99,7 +105,7 @@ pub fn other_configs(bench: &mut Bench, site: &Site) {
         ] {
             let config = configs::captured(site, &site.busybox, name);
             let row = Row::new(format!("`run`, config {name}"), Target::Ahead);
-            bench.compare(row, |side| run(site, side, &config));
+            bench.compare(row, |side| run_without_floor(site, side, &config));
         }
     });
 }
@@ -152,6 +158,7 @@ pub fn life(container: &Container) -> [f64; 4] {
 fn run<'a>(site: &Site, side: Side, config: &Value) -> Option<Trial<'a>> {
     match side {
         Side::Bwrap => bare_bwrap(site, config),
+        Side::Floor => Floor::of(config).trial(site),
         _ => run_without_floor(site, side, config),
     }
 }

@@ -4,8 +4,8 @@ use crate::measure::{Outcome, Summary, Target};
 
 pub fn render(outcomes: &[Outcome]) -> String {
     let mut table = String::from(
-        "| Work | Unit | runbw | crun | runc | bwrap alone | crun / runbw | runc / runbw \
-         | crun / crun | Target |\n|---|---|--:|--:|--:|--:|--:|--:|--:|---|\n",
+        "| Work | Unit | runbw | crun | runc | bwrap alone | Floor | crun / runbw | runc / runbw \
+         | crun / floor | crun / crun | Target |\n|---|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|---|\n",
     );
     for outcome in outcomes {
         let runbw = Some(outcome.runbw);
@@ -16,8 +16,10 @@ pub fn render(outcomes: &[Outcome]) -> String {
             figures(outcome.crun),
             figures(outcome.runc),
             figures(outcome.bwrap),
+            figures(outcome.floor),
             times(ratio(outcome.crun, runbw)),
             times(ratio(outcome.runc, runbw)),
+            times(ratio(outcome.crun, outcome.floor)),
             times(ratio(outcome.crun, outcome.crun_again)),
             verdict(outcome, outcomes),
         ];

@@ -1,6 +1,6 @@
 //! Rows for the remaining verbs, for a crowded state directory, the sweep and seccomp.
 
-use std::{cell::LazyCell, fs, process::Command};
+use std::{cell::LazyCell, process::Command};
 
 use serde_json::json;
 
@@ -10,7 +10,7 @@ use crate::{
     harness::User,
     host::{Background, Host},
     measure::{Bench, Effort, Row, Side, Target, Trial, trial},
-    site::Site,
+    site::{Site, compile},
     starts::life,
 };
 
@@ -116,14 +116,7 @@ pub fn sweep(bench: &mut Bench, site: &Site) {
 
 pub fn system_calls(bench: &mut Bench, site: &Site) {
     Host::default().enter(|| {
-        let program = LazyCell::new(|| {
-            let (source, program) = (site.path("syscalls.c"), site.path("syscalls"));
-            fs::write(&source, include_str!("syscalls.c")).unwrap();
-            let mut compile = Command::new("cc");
-            compile.args(["-O2", "-static", "-o"]).arg(&program).arg(source);
-            assert!(compile.status().unwrap().success());
-            program
-        });
+        let program = LazyCell::new(|| compile(&site.path("syscalls"), include_str!("syscalls.c")));
         for (call, args) in [("getppid", &["/loop"][..]), ("personality", &["/loop", "checked"])] {
             let row =
                 Row::new(format!("System call `{call}` under podman's profile"), Target::Level);

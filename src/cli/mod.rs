@@ -5,6 +5,7 @@ mod features;
 mod image;
 mod making;
 mod manual;
+mod ps;
 mod reports;
 mod update;
 mod usage;
@@ -264,9 +265,7 @@ impl Verb {
             Self::Kill { all, id, signal } => lifecycle::kill(runtime, &id, signal, all),
             Self::Delete { force, id } => lifecycle::delete(runtime, &id, force),
             Self::List { format, quiet } => reports::list(runtime, format, quiet),
-            Self::Ps { format, words } => {
-                reports::ps(runtime, &words[0].parse()?, format, &words[1..])
-            }
+            Self::Ps { format, words } => ps::ps(runtime, &words[0].parse()?, format, &words[1..]),
             Self::Pause(Named { id }) => lifecycle::pause(runtime, &id),
             Self::Resume(Named { id }) => lifecycle::resume(runtime, &id),
             Self::Update { limits, id } => lifecycle::update(runtime, &id, &limits.resources()?),

@@ -1,18 +1,15 @@
-//! The output of `state`, `list` and `ps`.
+//! The output of `state` and `list`.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::Serialize;
 
 use crate::config::{Annotations, OCI_VERSION};
-use crate::host::programs::find_program;
 use crate::lifecycle::Runtime;
 use crate::log;
-use crate::members::Members;
 use crate::process::{passwd, root::Root};
 use crate::state::{Container, ContainerId, Record, Status};
 
@@ -70,16 +67,14 @@ pub fn state(runtime: &Runtime, id: &ContainerId) -> Result<()> {
 }
 
 pub fn list(runtime: &Runtime, format: Format, quiet: bool) -> Result<()> {
-    let containers = runtime.store.containers()?;
     if quiet {
-        let ids: Vec<_> = containers.map(|container| container.record.id.to_string()).collect();
+        let ids = runtime.store.describe_each(|container| Some(container.record.id.to_string()))?;
         return if ids.is_empty() { Ok(()) } else { print(ids.join("\n")) };
     }
     let owner = owner(runtime);
-    let states = containers.map(|container| State::of(container, &owner));
-    let states: Vec<_> = states
-        .filter_map(|state| state.inspect_err(|error| log::warn(log::describe(error))).ok())
-        .collect();
+    let states = runtime.store.describe_each(|container| {
+        State::of(container, &owner).inspect_err(|error| log::warn(log::describe(error))).ok()
+    })?;
     if format == Format::Json {
         // As runc does, this prints `null` for none.
         return print(serde_json::to_string(&Some(states).filter(|all| !all.is_empty()))?);
@@ -90,27 +85,6 @@ pub fn list(runtime: &Runtime, format: Format, quiet: bool) -> Result<()> {
         cells.map(|cell| log::printable(&cell.to_string()))
     });
     print(table(&[heading].into_iter().chain(rows).collect::<Vec<_>>()))
-}
-
-pub fn ps(runtime: &Runtime, id: &ContainerId, format: Format, options: &[String]) -> Result<()> {
-    let pids = Members::of(&runtime.store.load(id)?, &runtime.store).pids()?;
-    let pids: Vec<_> = pids.into_iter().map(|pid| pid.as_raw_pid()).collect();
-    if format == Format::Json {
-        return print(serde_json::to_string(&pids)?);
-    }
-    let options = options.strip_prefix(&["--".into()]).unwrap_or(options);
-    let mut command =
-        Command::new(find_program("ps").context("the table takes ps(1); try --format json")?);
-    command.args(options).args(options.is_empty().then_some("-ef")).stderr(Stdio::inherit());
-    let output = command.output().context("run ps")?;
-    ensure!(output.status.success(), "ps failed");
-    let text = String::from_utf8_lossy(&output.stdout);
-    let (heading, rows) = text.split_once('\n').unwrap_or_default();
-    let column = heading.split_whitespace().position(|name| name == "PID");
-    let column = column.context("the output of ps has no PID column")?;
-    let pid_in = |row: &str| row.split_whitespace().nth(column)?.parse().ok();
-    let rows = rows.lines().filter(|row| pid_in(row).is_some_and(|pid| pids.contains(&pid)));
-    print([heading].into_iter().chain(rows).map(log::printable).collect::<Vec<_>>().join("\n"))
 }
 
 /// The store holds only its owner's containers.

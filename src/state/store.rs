@@ -4,6 +4,7 @@ use std::fs::DirBuilder;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
+use std::{io, thread};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{self, AtFlags, CWD, Dir, Mode};
@@ -14,6 +15,8 @@ use super::{Container, ContainerId};
 use crate::config::ids::{IdRange, host_id};
 use crate::host::caller::Caller;
 use crate::log;
+
+const IDS_PER_THREAD: usize = 128;
 
 pub struct Store {
     root: PathBuf,
@@ -81,15 +84,40 @@ impl Store {
 
     /// In the order of their ids. One that cannot be read earns a warning.
     pub fn containers(&self) -> Result<impl Iterator<Item = Container>> {
+        let (ids, read) = self.listing()?;
+        Ok(ids.into_iter().filter_map(move |id| read(&id)))
+    }
+
+    /// What `describe` says of each of the `containers`. Threads share out a great many.
+    pub fn describe_each<T: Send>(
+        &self,
+        describe: impl Fn(Container) -> Option<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let (ids, read) = self.listing()?;
+        let work = |ids: &[_]| ids.iter().filter_map(&read).filter_map(&describe).collect();
+        let (own, others) = ids.split_at(ids.len().min(IDS_PER_THREAD));
+        thread::scope(|scope| {
+            let start = |ids| thread::Builder::new().spawn_scoped(scope, move || work(ids));
+            let threads: io::Result<Vec<_>> = others.chunks(IDS_PER_THREAD).map(start).collect();
+            let (threads, mut all): (_, Vec<T>) = (threads.context("start a thread")?, work(own));
+            for thread in threads {
+                all.extend(thread.join().expect("a panic ends the process"));
+            }
+            Ok(all)
+        })
+    }
+
+    /// The sorted ids, and a way to read each.
+    fn listing(&self) -> Result<(Vec<ContainerId>, impl Fn(&ContainerId) -> Option<Container>)> {
         let (root, path) = (self.open()?, self.path());
         let mut ids: Vec<ContainerId> = Vec::new();
         for entry in root.as_ref().map(Dir::read_from).transpose()?.into_iter().flatten() {
             ids.extend(entry?.file_name().to_str().ok().and_then(|name| name.parse().ok()));
         }
         ids.sort();
-        Ok(ids.into_iter().filter_map(move |id| {
-            let dir = Directory::open(root.as_ref()?, &path, &id);
-            let read = dir.and_then(Container::read_if_present);
+        Ok((ids, move |id: &ContainerId| {
+            let read =
+                Directory::open(root.as_ref()?, &path, id).and_then(Container::read_if_present);
             read.inspect_err(|error| log::warn(log::describe(error))).ok().flatten()
         }))
     }
