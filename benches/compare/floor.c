@@ -22,7 +22,7 @@
 #define EACH(it, name) for (struct step *it = steps; it < end; it++) if (!strcmp(it->kind, name))
 
 static struct step { char *kind, *source, *target; } *steps, *end;
-static int flags, courier[2], go[2], mounts[100];
+static int flags, courier[2], arguments[2], go[2], mounts[100];
 
 static void put(const char *path, const char *text) {
     int file = MUST(open(path, O_WRONLY));
@@ -51,6 +51,8 @@ static int enter_scaffold(void) {
 
 static int container(void *unused) {
     char byte;
+    // Born before bwrap, it holds ends that must close.
+    if (flags & CLONE_NEWUSER) close(arguments[1]), close(courier[1]);
     MUST(unshare(flags & (CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)));
     struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
     if (flags & CLONE_NEWNET) MUST(ioctl(socket(AF_INET, SOCK_DGRAM, 0), SIOCSIFFLAGS, &loopback));
@@ -97,7 +99,7 @@ static int remove_one(const char *path, const struct stat *status, int kind, str
 
 int main(int count, char **words) {
     static char stack[1 << 16] __attribute__((aligned(16)));
-    int pid = 0, arguments[2], status;
+    int pid = 0, status;
     flags = atoi(words[1]);
     for (steps = end = (struct step *)(words + 3); strcmp(end->kind, "--"); end++) {}
     char **bwrap = &end->source;
