@@ -50,8 +50,8 @@ pub enum Driver {
 pub struct Request<'a> {
     pub driver: Driver,
     pub id: &'a str,
-    /// `linux.cgroupsPath`.
-    pub path: Option<&'a str>,
+    /// `linux.cgroupsPath`, which may be empty.
+    pub path: &'a str,
     pub resources: &'a Resources,
     pub annotations: &'a Annotations,
     pub mounts: &'a MountTable,
@@ -91,7 +91,7 @@ impl Cgroup {
             return without("none is mounted at /sys/fs/cgroup");
         }
 
-        let path = request.path.filter(|path| !path.is_empty());
+        let path = Some(request.path).filter(|path| !path.is_empty());
         let (hierarchies, scope) = match request.driver {
             Driver::Systemd if !request.real_root && version == Version::V1 => {
                 return without("systemd delegates none to a user on cgroup v1");

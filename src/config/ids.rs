@@ -39,6 +39,14 @@ impl IdRange {
 }
 
 impl IdMaps {
+    /// Maps the caller's one id to `uid` and `gid`.
+    pub fn caller_as(uid: u32, gid: u32) -> Self {
+        Self {
+            uid: vec![IdRange::single(uid, rustix::process::geteuid().as_raw())],
+            gid: vec![IdRange::single(gid, rustix::process::getegid().as_raw())],
+        }
+    }
+
     /// `None` if neither list is given.
     pub fn from_lists(uid: &[IdRange], gid: &[IdRange]) -> Result<Option<Self>> {
         ensure!(uid.is_empty() == gid.is_empty(), "uidMappings and gidMappings go together");

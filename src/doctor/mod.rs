@@ -9,8 +9,9 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::{Context, Result, ensure};
 
 use self::trial::Trials;
+use crate::config::ids::IdMaps;
 use crate::host::caller::Caller;
-use crate::image::owners::{self, Owners};
+use crate::image::owners;
 use crate::process::userns;
 use crate::{bwrap, log};
 
@@ -20,7 +21,7 @@ pub fn run() -> Result<u8> {
     let has_bwrap = report("bubblewrap", bubblewrap(), Lack::Fatal, cures::BUBBLEWRAP)?;
     let cure = cures::user_namespaces().unwrap_or(cures::CONFINED.into());
     let lack = if caller.is_privileged() { Lack::Costs("id mappings") } else { Lack::Fatal };
-    let made = userns::create(&owners::caller_as(0, 0)).map(|_| "can be made");
+    let made = userns::create(&IdMaps::caller_as(0, 0)).map(|_| "can be made");
     let has_namespaces = report("user namespaces", made, lack, &cure)?;
     if !has_bwrap || !(has_namespaces || caller.is_privileged()) {
         return Ok(1);
@@ -52,7 +53,7 @@ fn bubblewrap() -> Result<String> {
 }
 
 fn subordinate_ids(trials: &Trials) -> Result<String> {
-    let Owners::Subordinate { maps, .. } = Owners::subordinate()? else { unreachable!() };
+    let maps = owners::granted().context("no range in /etc/subuid and /etc/subgid")?;
     trials.with_ids(&maps)?;
     let count: u64 = maps.uid.iter().map(|range| u64::from(range.size)).sum();
     Ok(format!("{} uids besides your own", count - 1))

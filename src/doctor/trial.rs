@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 
 use crate::config::ids::IdMaps;
 use crate::host::caller::Caller;
-use crate::image::owners;
 
 /// A bundle and a state directory, which go when this does.
 pub struct Trials {
@@ -57,7 +56,7 @@ impl Trials {
     }
 
     fn config(&self, maps: Option<&IdMaps>) -> Value {
-        let single = owners::caller_as(0, 0);
+        let single = IdMaps::caller_as(0, 0);
         let maps = maps.or((!self.caller.is_privileged()).then_some(&single));
         let kinds = ["pid", "mount", "ipc", "uts"].into_iter().chain(maps.map(|_| "user"));
         json!({

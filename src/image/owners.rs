@@ -1,20 +1,20 @@
 //! Which ids the caller has for an image's files and processes, and how to act as their root.
 
 use std::fs;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use rustix::process::{self, Signal};
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::digest::Digest;
 use super::removal;
 use crate::config::ids::{IdMaps, IdRange};
+use crate::config::namespaces::Kind;
 use crate::host::child::Child;
 use crate::host::programs::find_program;
 use crate::log;
-use crate::process::{passwd, userns};
+use crate::process::{namespaces, passwd, userns};
 
 pub enum Owners {
     /// Root, with the ids of its own namespace.
@@ -40,10 +40,6 @@ impl Owners {
             log::warn(format_args!("using one id: {}", log::describe(&error)));
             Owners::Single
         })
-    }
-
-    pub fn subordinate() -> Result<Self> {
-        Owners::with(granted().context("no range in /etc/subuid and /etc/subgid")?)
     }
 
     fn with(maps: IdMaps) -> Result<Self> {
@@ -82,14 +78,12 @@ impl Owners {
 
     /// Makes this process root over these ids, for as long as `parent` lives.
     fn enter(&self, parent: process::Pid) -> Result<()> {
-        let join = |namespace: &OwnedFd| {
-            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User))
-                .context("join the user namespace")
-        };
         match self {
             Owners::Host => {}
-            Owners::Subordinate { namespace, .. } => join(namespace)?,
-            Owners::Single => join(&userns::create(&caller_as(0, 0))?)?,
+            Owners::Subordinate { namespace, .. } => namespaces::join(Kind::User, namespace)?,
+            Owners::Single => {
+                namespaces::join(Kind::User, userns::create(&IdMaps::caller_as(0, 0))?)?
+            }
         }
         // After the join, which clears the setting.
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -99,16 +93,8 @@ impl Owners {
     }
 }
 
-/// Maps the caller's one id to `uid` and `gid`.
-pub fn caller_as(uid: u32, gid: u32) -> IdMaps {
-    IdMaps {
-        uid: vec![IdRange::single(uid, process::geteuid().as_raw())],
-        gid: vec![IdRange::single(gid, process::getegid().as_raw())],
-    }
-}
-
 /// The caller as root, and then its subordinate ids, if it has any.
-fn granted() -> Option<IdMaps> {
+pub fn granted() -> Option<IdMaps> {
     let (uid, gid) = (process::geteuid().as_raw(), process::getegid().as_raw());
     let name = match passwd::find(read("/etc/passwd").as_bytes(), uid) {
         Some(account) => String::from_utf8_lossy(&account.name).into_owned(),

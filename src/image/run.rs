@@ -4,7 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::container::{Container, ContainerOptions, Lifetime, Mount, text};
@@ -18,6 +18,7 @@ use crate::config::Bundle;
 use crate::config::env_options::EnvOptions;
 use crate::lifecycle::{self, Runtime};
 use crate::log;
+use crate::process::program;
 use crate::state::ContainerId;
 
 const INIT: &str = "/dev/init";
@@ -65,7 +66,7 @@ struct Base<'a> {
 pub fn run(runtime: &Runtime, options: &RunOptions) -> u8 {
     try_run(runtime, options).unwrap_or_else(|error| {
         log::error(&error);
-        exit_code(&error)
+        program::exit_code(&log::describe(&error)).unwrap_or(125)
     })
 }
 
@@ -166,13 +167,4 @@ fn clean_up(store: &Store, work: &Held, image: Option<&Image>) -> Result<()> {
     let is_named =
         store.record(&record.name, &record.platform).is_some_and(|now| now.id == record.id);
     if is_named { Ok(()) } else { store.collect() }
-}
-
-fn exit_code(error: &Error) -> u8 {
-    let message = log::describe(error);
-    match message.strip_prefix("exec \"").and_then(|rest| rest.rsplit_once(": ")) {
-        Some((_, why)) if why.contains("not found") || why.contains("no such file") => 127,
-        Some(_) => 126,
-        None => 125,
-    }
 }

@@ -117,7 +117,7 @@ pub fn make_virtual(
     for option in data {
         configure(&context, option).with_context(|| format!("option {option:?}"))?;
     }
-    if !label.is_empty() && !data.iter().any(|option| option.contains("context=")) {
+    if needs_label(label, data) {
         kernel::fsconfig_set_string(&context, "context", label).context("linux.mountLabel")?;
     }
     kernel::fsconfig_create(&context)?;
@@ -146,7 +146,7 @@ pub fn make_with_paths(
     let (attributes, mut data) = (options.attributes, options.data.clone());
     let label = &*plan.root.mount_label;
     rustix::process::chdir(&plan.bundle)?;
-    if !label.is_empty() && !data.iter().any(|option| option.contains("context=")) {
+    if needs_label(label, &data) {
         data.push(format!("context=\"{label}\""));
     }
     let data = CString::new(data.join(","))?;
@@ -158,6 +158,11 @@ pub fn make_with_paths(
     let mount = clone_from_host(BORROWED.as_ref(), Depth::Top, attributes.change());
     kernel::unmount(BORROWED, kernel::UnmountFlags::DETACH)?;
     Ok(mount?)
+}
+
+/// A mount's own SELinux context comes before `linux.mountLabel`.
+fn needs_label(label: &str, data: &[String]) -> bool {
+    !label.is_empty() && !data.iter().any(|option| option.contains("context="))
 }
 
 /// An mqueue takes no label as an option.

@@ -38,7 +38,7 @@ impl<'a> Preparation<'a> {
         let cgroup = Cgroup::locate(&cgroup::Request {
             driver: order.runtime.cgroup_driver,
             id: order.id,
-            path: Some(&config.linux.cgroups_path),
+            path: &config.linux.cgroups_path,
             resources: &config.linux.resources,
             annotations: &config.annotations,
             mounts: host_mounts,

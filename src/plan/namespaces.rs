@@ -8,12 +8,13 @@ use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
-use crate::config::ids::{IdMaps, IdRange};
+use crate::config::ids::IdMaps;
 use crate::config::namespaces::{Clock, Kind, TimeOffset};
 use crate::host::caller::Caller;
 use crate::sys;
 
-/// A kind that is in neither list is shared with the caller.
+/// A kind that is in neither list is shared with the caller. A new user namespace comes to be in
+/// both, since the runtime makes it and init joins it.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Namespaces {
     pub new: Vec<Kind>,
@@ -45,10 +46,7 @@ impl Namespaces {
         if !caller.is_privileged() && !namespaces.has(Kind::User) {
             let user = &config.process.user;
             namespaces.new.push(Kind::User);
-            namespaces.id_maps = Some(IdMaps {
-                uid: vec![IdRange::single(user.uid, caller.uid)],
-                gid: vec![IdRange::single(user.gid, caller.gid)],
-            });
+            namespaces.id_maps = Some(IdMaps::caller_as(user.uid, user.gid));
         }
         // From a user namespace, nothing can be mounted in the caller's mount namespace.
         if namespaces.has(Kind::User) && !namespaces.has(Kind::Mount) {

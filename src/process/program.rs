@@ -35,6 +35,12 @@ impl Program {
     }
 }
 
+/// A shell's exit code for an error of this module's, which comes from init as text.
+pub fn exit_code(error: &str) -> Option<u8> {
+    let (_, why) = error.strip_prefix("exec \"")?.rsplit_once(": ")?;
+    Some(if why.contains("not found") || why.contains("no such file") { 127 } else { 126 })
+}
+
 fn search(name: &Text, env: &Env) -> Result<CString> {
     if name.contains('/') {
         let path = name.to_c_string();

@@ -39,10 +39,6 @@ impl Container {
         Ok(dir.record()?.map(|record| Self { dir, record }))
     }
 
-    pub fn save(&self) -> Result<()> {
-        self.dir.save_record(&self.record)
-    }
-
     /// `None` unless it lives.
     pub fn first_process(&self) -> Result<Option<PidFd>> {
         self.record.first_process.map_or(Ok(None), |first| first.open())

@@ -82,7 +82,8 @@ unsafe fn start_beside(
 }
 
 /// Goes on as a new child of this process's parent, born in `cgroup` if one is given, and in the
-/// namespaces that are set for children. The old process exits. For a process with one thread.
+/// namespaces that are set for children. The old process exits, so with `keep_memory` no page
+/// need be copied. For a process with one thread.
 pub fn be_reborn(cgroup: Option<BorrowedFd>, keep_memory: bool) -> Result<()> {
     const INTO_CGROUP: u64 = 1 << 33;
     let flags = (libc::CLONE_PARENT | if keep_memory { libc::CLONE_VM } else { 0 }) as u64;

@@ -300,3 +300,14 @@ fn selinux_label_is_refused_where_selinux_is_off() {
         assert_refused(host, host.bundle("c").set("/process/selinuxLabel", label), "selinuxLabel");
     });
 }
+
+#[test]
+fn a_failure_of_init_is_told_while_a_large_environment_is_on_its_way() {
+    test(BOTH, |host| {
+        let mut bundle = host.bundle("c");
+        for number in 0..10 {
+            bundle.env(&format!("V{number}={}", "x".repeat(100_000)));
+        }
+        assert_refused(host, bundle.mount("proc", "proc", "/mnt", &["bogus=1"]), "bogus");
+    });
+}

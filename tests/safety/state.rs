@@ -137,3 +137,23 @@ fn a_state_directory_planted_in_tmp_is_refused() {
         }
     });
 }
+
+#[test]
+fn list_of_very_many_is_whole_and_in_order() {
+    isolated(&[Root], |host| {
+        let _first = host.bundle("c000").create();
+        let root = host.state_root();
+        let state = read(root.join("c000/state.json"));
+        let ids: Vec<_> = (0..300).map(|number| format!("c{number:03}")).collect();
+        for id in &ids[1..] {
+            host.write(
+                root.join(id).join("state.json"),
+                state.replace("\"c000\"", &format!("{id:?}")),
+            );
+        }
+        let listed = host.runtime(&["list", "--format", "json"]).json();
+        let listed: Vec<_> = listed.as_array().unwrap().iter().map(|state| &state["id"]).collect();
+        assert_eq!(json!(listed), json!(ids));
+        ids[1..].iter().for_each(|id| fs::remove_dir_all(root.join(id)).unwrap());
+    });
+}

@@ -18,11 +18,12 @@ pub use self::options::ContainerOptions;
 use self::options::Network;
 use self::user::User;
 use super::manifest::Defaults;
-use super::owners::{self, Owners};
+use super::owners::Owners;
 use crate::config::capabilities::Set;
 use crate::config::ids::{IdMaps, maps_container_id};
 use crate::host::caller::Caller;
 use crate::log;
+use crate::plan::SCOPE_ABSTRACT_SOCKETS;
 use crate::process::root::Root;
 
 const PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -70,7 +71,7 @@ impl Container<'_> {
             "ociVersion": "1.0.2",
             "root": {"path": "rootfs", "readonly": self.options.read_only},
             "hostname": self.hostname(),
-            "annotations": {"org.runbw.scope-abstract-sockets": "true"},
+            "annotations": {SCOPE_ABSTRACT_SOCKETS: "true"},
             "linux": {
                 "maskedPaths": MASKED.split(' ').collect::<Vec<_>>(),
                 "readonlyPaths": READ_ONLY.split(' ').collect::<Vec<_>>(),
@@ -142,7 +143,7 @@ impl Container<'_> {
     fn add_namespaces(&self, linux: &mut Value, user: &User) -> Result<()> {
         let mut kinds = vec!["pid", "mount", "ipc", "uts"];
         kinds.extend((self.options.network == Network::None).then_some("network"));
-        let single = owners::caller_as(user.uid, user.gid);
+        let single = IdMaps::caller_as(user.uid, user.gid);
         let maps = match self.owners {
             Owners::Host => None,
             Owners::Subordinate { maps, .. } => Some(maps),
