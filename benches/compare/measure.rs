@@ -43,8 +43,9 @@ pub struct Effort {
 }
 
 impl Effort {
-    pub const HEADLINE: Self = Self { rounds: 6, block: Duration::from_millis(300), warm_up: true };
-    pub const USUAL: Self = Self { rounds: 4, block: Duration::from_millis(100), warm_up: true };
+    pub const HEADLINE: Self =
+        Self { rounds: 24, block: Duration::from_millis(100), warm_up: true };
+    pub const USUAL: Self = Self { rounds: 6, block: Duration::from_millis(100), warm_up: true };
     /// For work that takes tenths of a second.
     pub const SLOW: Self = Self { rounds: 3, block: Duration::from_millis(400), warm_up: true };
     /// For work that takes seconds, or measures no time.

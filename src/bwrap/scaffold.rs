@@ -53,17 +53,12 @@ pub struct Scaffold {
 impl Scaffold {
     /// Takes canonical paths on the host. Rewrites `sources`, and returns the rootfs, as paths in
     /// the scaffold.
-    pub fn stage(
-        bundle: &Path,
-        rootfs: &Path,
-        sources: &mut [&mut PathBuf],
-        layout: Layout,
-    ) -> (Self, PathBuf) {
+    pub fn stage(rootfs: &Path, sources: &mut [&mut PathBuf], layout: Layout) -> (Self, PathBuf) {
         let root = if layout.whole_host { under(HOST, rootfs) } else { ROOT.into() };
         let outside = sources.iter().map(|path| path.as_path()).filter(|p| !p.starts_with(rootfs));
         let staged = match layout.whole_host {
             true => BTreeSet::from(["/".into()]),
-            false => cover(merge_within(bundle, outside.collect())),
+            false => cover(outside.collect()),
         };
         let mut shortcuts = Vec::new();
         for (index, path) in sources.iter_mut().enumerate() {
@@ -113,17 +108,6 @@ fn under(dir: &str, absolute: &Path) -> PathBuf {
     Path::new(dir).components().chain(absolute.components().skip(1)).collect()
 }
 
-/// What lies in the bundle is there for this container, so one bind may hold it all. Not so near
-/// the top, where a bundle may be a home, or hold many mounts.
-fn merge_within<'a>(bundle: &Path, mut paths: BTreeSet<&'a Path>) -> BTreeSet<&'a Path> {
-    let mut own = paths.iter().filter(|path| path.starts_with(bundle));
-    if let (Some(first), Some(last)) = (own.next(), own.next_back()) {
-        let shared = first.ancestors().find(|dir| last.starts_with(dir));
-        paths.extend(shared.filter(|dir| dir.iter().count() > 3));
-    }
-    paths
-}
-
 /// A few paths, none inside another, that hold all of `paths` and as little else as may be.
 fn cover(paths: BTreeSet<&Path>) -> BTreeSet<PathBuf> {
     // In sorted order, paths that share a directory are neighbours: each gap between two has
@@ -159,16 +143,6 @@ mod tests {
     #[test]
     fn few_sources_are_staged_alone() {
         assert_eq!(covered(&["/a/x", "/a/y", "/b"]), ["/a/x", "/a/y", "/b"].map(PathBuf::from));
-    }
-
-    #[test]
-    fn sources_in_the_bundle_share_a_bind_unless_it_is_as_wide_as_a_home() {
-        let merged = |bundle: &str, paths: [&str; 3]| {
-            Vec::from_iter(cover(merge_within(bundle.as_ref(), paths.map(Path::new).into())))
-        };
-        let (own, wide) = (["/a/b/c/x", "/a/b/c/y", "/a/b/z"], ["/a/b/x", "/a/b/y", "/a/z"]);
-        assert_eq!(merged("/a/b/c", own), ["/a/b/c", "/a/b/z"].map(PathBuf::from));
-        assert_eq!(merged("/a/b", wide), wide.map(PathBuf::from));
     }
 
     #[test]

@@ -27,7 +27,7 @@ use crate::state::gate::Waiting;
 use crate::{bwrap, hooks, log, sys};
 
 pub fn run(runtime: &ToRuntime, mut plan: Plan, mut fds: Fds) -> Result<Infallible> {
-    let courier = Channel::from(fds.take_one()?);
+    let courier = fds.take_if(!plan.namespaces.has_inner_user())?.map(Channel::from);
     plan.namespaces.joined_fds = fds.rest().collect();
     let procfs = Procfs::open()?;
 
@@ -51,7 +51,7 @@ pub fn run(runtime: &ToRuntime, mut plan: Plan, mut fds: Fds) -> Result<Infallib
     sources.make_file_systems(&plan, &ids, creation.cgroup_view.as_ref())?;
     runtime.await_proceed()?;
 
-    let delivered = enter_scaffold(runtime, courier, &plan, &creation, &procfs)?;
+    let delivered = enter_scaffold(runtime, courier, &creation, &procfs)?;
     plan.process.env = complete_environment(&delivered, &creation)?;
     // In a mount namespace that others share, a mark would be on them too.
     let marks = if plan.namespaces.is_new(Kind::Mount) { &creation.tags[..] } else { &[] };
@@ -109,22 +109,21 @@ fn set_names(plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-/// Returns the environment as bwrap set it.
+/// Returns the environment as bwrap set it. With no `courier`, the runtime passes the scaffold on,
+/// and has amended it.
 fn enter_scaffold(
     runtime: &ToRuntime,
-    courier: Channel,
-    plan: &Plan,
+    courier: Option<Channel>,
     creation: &Creation,
     procfs: &Procfs,
 ) -> Result<Vec<u8>> {
     let left = procfs.file("self/ns/mnt", OFlags::RDONLY)?;
-    let is_amended = plan.namespaces.inner_user().is_some();
     let Delivery { mount_namespace, root, environment } =
-        Delivery::receive(if is_amended { &runtime.0 } else { &courier })?;
+        Delivery::receive(courier.as_ref().unwrap_or(&runtime.0))?;
     pivot::enter_scaffold(mount_namespace, root)?;
     runtime.report_with(&Report::Discard, &[left.as_fd()])?;
     drop(left);
-    if !is_amended {
+    if courier.is_some() {
         creation.amendments.apply()?;
     }
     Ok(environment)

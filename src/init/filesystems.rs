@@ -34,7 +34,7 @@ pub fn is_on_disk(fs_type: &str, source: &str) -> bool {
 
 /// Whether init must have a mount namespace of its own to make the plan's file systems in.
 pub fn need_mount_namespace(plan: &Plan) -> bool {
-    plan.namespaces.joined.contains(&Kind::User)
+    plan.namespaces.has_inner_user()
         || plan.root.mounts.iter().any(|mount| {
             matches!(&mount.origin, Origin::FileSystem { fs_type, .. } if !is_virtual(fs_type))
         })

@@ -7,6 +7,7 @@
 //!    ── Creation ────────────────────────────────────────▶  with the gate
 //!    ◀───────────────────────────────────────── Born ─────  its pid rides on the message
 //!    ── Proceed ─────────────────────────────────────────▶  its pid is in the state
+//!    ◀────────────────────────────────────── Discard ─────  it is in the scaffold
 //!    ◀──────────────────────────── Mounted, Attaching ────  if the config calls for it
 //!    ── Proceed ─────────────────────────────────────────▶
 //!    ◀──────────────────────────── Terminal, Listener ────  if there is one
@@ -14,7 +15,7 @@
 //! ```
 //!
 //! `exec` has no `Creation` and no `Proceed`.
-//! `Discard` and `Failed` may come at any point. When the runtime's end closes early, the other side exits.
+//! `Failed` may come at any point. When the runtime's end closes early, the other side exits.
 
 use oci_spec::runtime::State;
 use serde::{Deserialize, Serialize};
@@ -30,7 +31,7 @@ use crate::state::Tag;
 /// An argument of `runbw init`, which says what the first message is.
 #[derive(Clone, Copy)]
 pub enum Task {
-    /// A `Plan`, with the courier's channel and the namespaces to join.
+    /// A `Plan`, with the courier's channel if init can use it, and the namespaces to join.
     Create,
     /// A `Visit`, with the container's root if it is `chrooted`, and the namespaces to join.
     Exec,
@@ -92,7 +93,7 @@ pub enum Report {
     /// With seccomp's notification descriptor.
     Listener,
     Ready,
-    /// With the last handle on some mounts. Whoever closes that waits for RCU, and init is busy.
+    /// With the mount namespace that init has left. Whoever closes it last waits for RCU.
     Discard,
     Failed(String),
 }

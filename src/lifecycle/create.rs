@@ -48,6 +48,10 @@ pub(super) struct Made {
 /// After a failure, nothing of the container is left.
 pub(super) fn fulfil(order: &Order, bundle: Bundle) -> Result<Made> {
     let mut claim = Claim::default();
+    if !order.options.orphan_options.is_empty() {
+        // The caller has made files already, which are the watcher's to remove.
+        claim.dir(order)?;
+    }
     match make(order, bundle, &mut claim) {
         Ok((record, launched)) => {
             let container = Container { dir: claim.take_dir(order)?, record };
@@ -159,7 +163,8 @@ fn start_init(
         mode: *mode,
     })?;
     let joined = plan.namespaces.joined_fds.iter().map(AsFd::as_fd);
-    let fds: Vec<_> = [bwrap.courier.as_fd()].into_iter().chain(joined).collect();
+    let courier = (!plan.namespaces.has_inner_user()).then(|| bwrap.courier.as_fd());
+    let fds: Vec<_> = courier.into_iter().chain(joined).collect();
     init.channel.send(plan, &fds)?;
     Ok(init)
 }

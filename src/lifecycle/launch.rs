@@ -89,7 +89,7 @@ impl Init {
     }
 
     pub fn await_birth(&self) -> Result<(Born, Fds)> {
-        let Some(Received { message, fds, sender }) = self.receive()? else {
+        let Some(Received { message, fds, sender }) = self.channel.receive()? else {
             bail!("the container's process ended as it started (is a limit too low?)");
         };
         let process = sender.filter(|&pid| pid != self.pid()).map(Child::adopt);
@@ -116,10 +116,11 @@ impl Init {
         listener: Option<(&Listener, State)>,
         mut answer: impl FnMut(Report) -> Result<()>,
     ) -> Result<()> {
-        while let Some(Received { message, mut fds, .. }) = self.receive()? {
+        while let Some(Received { message, mut fds, .. }) = self.channel.receive()? {
             match message {
                 Report::Ready => return Ok(()),
                 Report::Failed(cause) => bail!(cause),
+                Report::Discard => drop(fds),
                 Report::Terminal => born.master = handover.terminal(fds.take_one()?)?,
                 Report::Listener => {
                     handover::listener(listener.as_ref(), fds.take_one()?, born.pidfd.pid)?;
@@ -136,18 +137,9 @@ impl Init {
 
     /// The channel closes with the exec.
     pub fn await_exec(&self) -> Result<()> {
-        match self.receive()? {
+        match self.channel.receive()? {
             Some(Received { message: Report::Failed(cause), .. }) => bail!(cause),
             _ => Ok(()),
-        }
-    }
-
-    fn receive(&self) -> Result<Option<Received<Report>>> {
-        loop {
-            match self.channel.receive()? {
-                Some(Received { message: Report::Discard, .. }) => {}
-                other => return Ok(other),
-            }
         }
     }
 
@@ -175,7 +167,7 @@ fn become_init(
     let view = sys::mount::clone(CWD, runbw, Depth::Top)
         .and_then(|view| sys::mount::change(&view, Depth::Top, Change::READ_ONLY).map(|()| view))
         .with_context(|| format!("make a read-only view of {runbw:?}"))?;
-    channel.send(&Report::Discard, &[view.as_fd()])?;
+    // No handle on it may outlast the exec: while one does, the view can be made writable.
     let view = rustix::io::fcntl_dupfd_cloexec(view, channel_fd + 1)?;
     let streams = streams.iter().map(|(stream, number)| (stream.as_fd(), *number));
     let places: Vec<_> = streams.chain([(channel.as_fd(), channel_fd)]).collect();

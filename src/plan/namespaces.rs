@@ -86,12 +86,16 @@ impl Namespaces {
     /// Whether init starts in its new network namespace. That is slow to make, and later on it
     /// would keep bwrap's unmounts waiting for RCU.
     pub fn makes_network_early(&self) -> bool {
-        self.is_new(Kind::Network) && self.inner_user().is_none()
+        self.is_new(Kind::Network) && !self.has_inner_user()
     }
 
     /// A user namespace that is still to join, and so lies below the one that bwrap runs in.
     pub fn inner_user(&self) -> Option<BorrowedFd<'_>> {
         self.joined_fd(Kind::User)
+    }
+
+    pub fn has_inner_user(&self) -> bool {
+        self.joined.contains(&Kind::User)
     }
 
     /// Whether the container's namespace of this kind is not the caller's.

@@ -112,8 +112,7 @@ impl RootPlan {
             whole_host: config.hooks.any_before_pivot(),
             opens_as_caller: caller.is_privileged() && namespaces.has(Kind::User),
         };
-        let (scaffold, scaffold_path) =
-            Scaffold::stage(&bundle.dir, &host_path, &mut sources, layout);
+        let (scaffold, scaffold_path) = Scaffold::stage(&host_path, &mut sources, layout);
 
         let can_make = caller.real_root
             && caller.capabilities.contains(CapabilitySet::MKNOD)

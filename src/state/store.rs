@@ -4,7 +4,7 @@ use std::fs::DirBuilder;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
-use std::{io, thread};
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{self, AtFlags, CWD, Dir, Mode};
@@ -94,14 +94,17 @@ impl Store {
         describe: impl Fn(Container) -> Option<T> + Sync,
     ) -> Result<Vec<T>> {
         let (ids, read) = self.listing()?;
-        let work = |ids: &[_]| ids.iter().filter_map(&read).filter_map(&describe).collect();
+        let work =
+            |ids: &[ContainerId]| ids.iter().filter_map(&read).filter_map(&describe).collect();
         let (own, others) = ids.split_at(ids.len().min(IDS_PER_THREAD));
         thread::scope(|scope| {
-            let start = |ids| thread::Builder::new().spawn_scoped(scope, move || work(ids));
-            let threads: io::Result<Vec<_>> = others.chunks(IDS_PER_THREAD).map(start).collect();
-            let (threads, mut all): (_, Vec<T>) = (threads.context("start a thread")?, work(own));
+            let start =
+                |ids| thread::Builder::new().spawn_scoped(scope, move || work(ids)).or(Err(ids));
+            let threads: Vec<_> = others.chunks(IDS_PER_THREAD).map(start).collect();
+            let mut all: Vec<T> = work(own);
             for thread in threads {
-                all.extend(thread.join().expect("a panic ends the process"));
+                // At the limit on processes, a list is needed most.
+                all.extend(thread.map_or_else(work, |it| it.join().expect("a panic aborts")));
             }
             Ok(all)
         })

@@ -172,3 +172,15 @@ fn what_a_run_writes_is_private_and_goes_with_it_even_when_killed() {
         assert!(stored(host, "work").is_empty(), "{}", first.stderr());
     })
 }
+
+#[test]
+fn a_run_that_is_killed_before_its_container_exists_leaves_no_files() {
+    isolated(&[User], |host| {
+        Image::saying("hello").save(host, "app");
+        image(host, "pull oci:app").ok();
+        let killed = "strace -o trace -e trace=socketpair -e inject=socketpair:signal=KILL:when=2";
+        host.sh(&format!("{killed} $RUNTIME image run oci:app")).outcome();
+        assert!(read("trace").contains("killed by SIGKILL"));
+        eventually("the run's files are gone", || stored(host, "work").is_empty());
+    })
+}

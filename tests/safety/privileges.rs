@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use runbw::sys::mount::{self, Change, Depth};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::pty::{self, OpenptFlags};
@@ -120,6 +121,23 @@ fn the_hosts_binary_cannot_be_changed_through_proc_self_exe() {
             assert_eq!(rustix::fs::chmod(&path, 0o777.into()), Err(Errno::ROFS));
         }
         assert_eq!(describe(&host.binary), before);
+    });
+}
+
+#[test]
+fn the_view_of_the_binary_stays_read_only_while_the_runtime_lags() {
+    isolated(&[Root], |host| {
+        let host = &with_own_binary(host);
+        let container = host.bundle("c").start();
+        host.sh("mkfifo c/rootfs/fifo").ok();
+        let waiting = "/proc/self/exe --log /fifo list";
+        let lag = "strace -o trace -e trace=recvmsg -e inject=recvmsg:delay_enter=1s:when=1";
+        let mut exec = host.sh(&format!("{lag} $RUNTIME exec c {waiting}")).spawn();
+        let handle = executable_of(host.wait_for_process(waiting));
+        let writable = Change { clear: libc::MOUNT_ATTR_RDONLY, ..Change::default() };
+        assert_eq!(mount::change(handle, Depth::Top, writable), Err(Errno::INVAL));
+        container.destroy();
+        exec.wait();
     });
 }
 

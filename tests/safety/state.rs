@@ -140,7 +140,7 @@ fn a_state_directory_planted_in_tmp_is_refused() {
 
 #[test]
 fn list_of_very_many_is_whole_and_in_order() {
-    isolated(&[Root], |host| {
+    isolated(&[User], |host| {
         let _first = host.bundle("c000").create();
         let root = host.state_root();
         let state = read(root.join("c000/state.json"));
@@ -154,6 +154,12 @@ fn list_of_very_many_is_whole_and_in_order() {
         let listed = host.runtime(&["list", "--format", "json"]).json();
         let listed: Vec<_> = listed.as_array().unwrap().iter().map(|state| &state["id"]).collect();
         assert_eq!(json!(listed), json!(ids));
+        let no_threads = format!(
+            "prlimit --nproc=1 {} --root {} list -q",
+            host.binary.display(),
+            root.display()
+        );
+        assert_eq!(host.sh(&no_threads).ok(), ids.join("\n"));
         ids[1..].iter().for_each(|id| fs::remove_dir_all(root.join(id)).unwrap());
     });
 }
