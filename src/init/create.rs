@@ -13,6 +13,7 @@ use super::protocol::{Creation, Report, Task};
 use super::rootfs::Rootfs;
 use super::sources::Sources;
 use super::{ToRuntime, filesystems, hide_from_container, pivot};
+use crate::bwrap::amend::Amendments;
 use crate::bwrap::courier::Delivery;
 use crate::config::env::Env;
 use crate::config::namespaces::Kind;
@@ -51,7 +52,7 @@ pub fn run(runtime: &ToRuntime, mut plan: Plan, mut fds: Fds) -> Result<Infallib
     sources.make_file_systems(&plan, &ids, creation.cgroup_view.as_ref())?;
     runtime.await_proceed()?;
 
-    let delivered = enter_scaffold(runtime, courier, &creation, &procfs)?;
+    let delivered = enter_scaffold(runtime, courier, &creation.amendments, &ids, &procfs)?;
     plan.process.env = complete_environment(&delivered, &creation)?;
     // In a mount namespace that others share, a mark would be on them too.
     let marks = if plan.namespaces.is_new(Kind::Mount) { &creation.tags[..] } else { &[] };
@@ -114,7 +115,8 @@ fn set_names(plan: &Plan) -> Result<()> {
 fn enter_scaffold(
     runtime: &ToRuntime,
     courier: Option<Channel>,
-    creation: &Creation,
+    amendments: &Amendments,
+    ids: &Ids,
     procfs: &Procfs,
 ) -> Result<Vec<u8>> {
     let left = procfs.file("self/ns/mnt", OFlags::RDONLY)?;
@@ -123,8 +125,10 @@ fn enter_scaffold(
     pivot::enter_scaffold(mount_namespace, root)?;
     runtime.report_with(&Report::Discard, &[left.as_fd()])?;
     drop(left);
-    if courier.is_some() {
-        creation.amendments.apply()?;
+    match courier {
+        None => {}
+        Some(_) if amendments.shortcuts.is_empty() => amendments.apply()?,
+        Some(_) => ids.as_caller(|| amendments.apply())?,
     }
     Ok(environment)
 }

@@ -11,7 +11,7 @@ use super::namespaces::Namespaces;
 use crate::bwrap::scaffold::{Layout, Scaffold};
 use crate::config::Bundle;
 use crate::config::devices::{Device, DeviceKind};
-use crate::config::ids::IdMaps;
+use crate::config::ids::{IdMaps, host_id, maps_host_id, set_up_id};
 use crate::config::mount::Mount;
 use crate::config::mount_options::{MountOptions, Propagation, Sharing};
 use crate::config::namespaces::Kind;
@@ -108,9 +108,13 @@ impl RootPlan {
                 _ => None,
             })
             .collect();
+        let is_not_root = |IdMaps { uid: map, .. }: &IdMaps| {
+            maps_host_id(map, caller.uid) && host_id(map, set_up_id(map)) != Some(caller.uid)
+        };
         let layout = Layout {
             whole_host: config.hooks.any_before_pivot(),
-            opens_as_caller: caller.is_privileged() && namespaces.has(Kind::User),
+            opens_as_caller: namespaces.has(Kind::User)
+                && (caller.is_privileged() || namespaces.id_maps.as_ref().is_some_and(is_not_root)),
         };
         let (scaffold, scaffold_path) = Scaffold::stage(&host_path, &mut sources, layout);
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use rustix::io::Errno;
-use rustix::process::{Gid, Uid};
+use rustix::process::{Gid, Uid, getegid, geteuid};
 use rustix::thread::{self as kernel, CapabilitySet, CapabilitySets};
 
 use crate::config::capabilities::{Capabilities, Set};
@@ -14,6 +14,8 @@ use crate::host::procfs::Procfs;
 pub struct Ids {
     pub maps: IdMaps,
     can_set_groups: bool,
+    /// The uid and gid that this process came with.
+    callers: (u32, u32),
 }
 
 impl Ids {
@@ -22,6 +24,7 @@ impl Ids {
         Ok(Self {
             maps: IdMaps { uid: map("self/uid_map")?, gid: map("self/gid_map")? },
             can_set_groups: procfs.text("self/setgroups")?.starts_with("allow"),
+            callers: (geteuid().as_raw(), getegid().as_raw()),
         })
     }
 
@@ -29,6 +32,14 @@ impl Ids {
     pub fn become_set_up_user(&self) -> Result<()> {
         kernel::set_keep_capabilities(true)?;
         switch_ids(set_up_id(&self.maps.uid), set_up_id(&self.maps.gid))
+    }
+
+    /// For the set-up user, who may be shut out where the caller is not. The caller must be mapped.
+    pub fn as_caller(&self, job: impl FnOnce() -> Result<()>) -> Result<()> {
+        let (uid, gid) = self.callers;
+        let is_mapped = maps_container_id(&self.maps.gid, gid);
+        switch_ids(uid, if is_mapped { gid } else { set_up_id(&self.maps.gid) })?;
+        job().and_then(|()| self.become_set_up_user())
     }
 
     pub fn check(&self, user: &User) -> Result<()> {

@@ -75,6 +75,7 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
             "ids::mounts_belong_to",
             "ids::uids_and_gids_are_mapped_separately",
             "ids::root_may_lie_where",
+            "ids::many_sources_that_only",
             "ids::additional_groups_",
         ],
     ),

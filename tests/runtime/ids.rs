@@ -198,3 +198,18 @@ fn additional_groups_may_be_subordinate_ones() {
         );
     });
 }
+
+#[test]
+fn many_sources_that_only_the_caller_can_reach_are_bound() {
+    test(&[Subordinate], |host| {
+        let mut bundle = host.bundle("c");
+        bundle.map_ids(json!([range(0, SUBORDINATE_IDS, 1000), range(1000, host.caller.id(), 1)]));
+        for name in ["a", "b", "c", "d", "e"] {
+            let source = host.write(format!("private/{name}"), name);
+            bundle.bind(&source, &format!("/dev/files/{name}"), &[]);
+        }
+        // Capabilities count for nothing on a directory whose group is not mapped.
+        host.admin("chgrp 50 private; chmod 700 private; chmod 644 private/*");
+        assert_eq!(bundle.sh("cat /dev/files/*").run().ok(), "abcde");
+    });
+}
