@@ -61,7 +61,11 @@ impl Floor {
             floor.step("option", half, &path);
         }
         floor.step("new", "overlay", "/root");
-        floor.add_mounts(config);
+        // An image's /sys need not go through bwrap.
+        floor.step("host", "/sys", "/root/sys");
+        let mut config = config.clone();
+        config["mounts"].as_array_mut().unwrap().retain(|mount| mount["destination"] != "/sys");
+        floor.add_mounts(&config);
         floor
     }
 
