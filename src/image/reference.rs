@@ -40,15 +40,17 @@ impl FromStr for Reference {
         };
         ensure!(is_host(registry), "{registry:?} is not a host name with an optional port");
         ensure!(
-            path.len() <= 255 && path.split('/').all(is_path_part),
+            path.split('/').all(is_path_part),
             "a name is lower-case letters and digits, joined by '.', '_', '-' or '/'"
         );
         ensure!(is_tag(tag), "a tag is up to 128 letters, digits, '.', '_' or '-'");
 
         let is_official = registry == DOCKER_HUB && !path.contains('/');
+        let repository = if is_official { format!("library/{path}") } else { path.to_owned() };
+        ensure!(repository.len() <= 255, "a name is at most 255 characters, with any \"library/\"");
         Ok(Reference {
             registry: registry.to_owned(),
-            repository: if is_official { format!("library/{path}") } else { path.to_owned() },
+            repository,
             version: match digest {
                 Some(digest) => Version::Digest(digest.parse()?),
                 None => Version::Tag(tag.to_owned()),
@@ -115,6 +117,13 @@ mod tests {
         ] {
             assert_eq!(short.parse::<Reference>().unwrap().to_string(), full);
         }
+    }
+
+    #[test]
+    fn a_name_too_long_once_expanded_is_refused() {
+        let parse = |length| "a".repeat(length).parse::<Reference>();
+        assert!(parse(247).unwrap().to_string().parse::<Reference>().is_ok());
+        assert!(parse(248).is_err());
     }
 
     #[test]
