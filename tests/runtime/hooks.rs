@@ -34,6 +34,10 @@ fn each_hook_runs_during_its_verb_in_order() {
         assert_eq!(note("order"), "prestart createRuntime second createContainer");
         host.write("c/rootfs/tmp/order", "");
         container.call("start", &[]).ok();
+        if host.is_runc() {
+            // Its `start` does not wait for the hook.
+            eventually("the hook has run", || !note("order").is_empty());
+        }
         assert_eq!(note("order"), "startContainer");
         container.destroy();
         assert_eq!(note("order"), "startContainer poststop");
@@ -79,6 +83,10 @@ fn hook_runs_in_the_namespaces_that_the_spec_gives() {
                 .start();
         let [outside, inside] = ["self".to_owned(), container.pid().to_string()]
             .map(|pid| kinds.map(|kind| namespace_of(&pid, kind)).join(" "));
+        // runc's `start` does not wait for the hook.
+        eventually("the program runs", || {
+            read(format!("/proc/{}/comm", container.pid())) == "sleep\n"
+        });
         container.destroy();
         for name in ["prestart", "createRuntime", "poststart", "poststop"] {
             assert_eq!(note(name), outside, "{name}");
