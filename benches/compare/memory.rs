@@ -19,12 +19,11 @@ use crate::{
     configs,
     container::Container,
     driver::Driver,
-    floor::Floor,
     harness::eventually,
     host::{Background, Host},
     measure::{Bench, Effort, Row, Side, Target, Trial, trial},
     site::Site,
-    starts::bare_arguments,
+    starts::arguments_for,
 };
 
 pub fn rows(bench: &mut Bench, site: &Site) {
@@ -32,14 +31,9 @@ pub fn rows(bench: &mut Bench, site: &Site) {
         let config = configs::podman(site, &site.busybox);
         let row = |name: &str| Row::new(name, Target::Level).unit("KiB");
         bench.compare(row("Memory: peak of `run`"), |side| {
-            if side == Side::Bwrap {
-                let (bwrap, args) = (Driver::new(site.program(side)), bare_arguments(&config));
-                return trial(move || peak(|| bwrap.time(bwrap.command(&args))));
-            }
-            if side == Side::Floor {
-                let (floor, args) =
-                    (Driver::new(site.program(side)), Floor::of(&config).arguments(site));
-                return trial(move || peak(|| floor.time(floor.command(&args))));
+            if let Some(args) = arguments_for(site, side, &config) {
+                let driver = Driver::new(site.program(side));
+                return trial(move || peak(|| driver.time(driver.command(&args))));
             }
             let container = Container::new(&site.runtime(side)?, &config);
             trial(move || {

@@ -24,12 +24,8 @@ pub fn headline(bench: &mut Bench, site: &Site) {
         let config = configs::podman(site, &site.busybox);
         let row = Row::new(format!("{count} containers, four at a time"), TWICE);
         bench.compare(row.effort(Effort::SINGLE), |side| {
-            if matches!(side, Side::Bwrap | Side::Floor) {
-                let arguments = |_| match side {
-                    Side::Bwrap => bare_arguments(&config),
-                    _ => Floor::of(&config).arguments(site),
-                };
-                let all: Vec<_> = (0..count).map(arguments).collect();
+            let arguments = |_| arguments_for(site, side, &config);
+            if let Some(all) = (0..count).map(arguments).collect::<Option<Vec<_>>>() {
                 let driver = Driver::new(site.program(side));
                 return trial(move || {
                     let elapsed =
@@ -105,7 +101,7 @@ pub fn other_configs(bench: &mut Bench, site: &Site) {
         ] {
             let config = configs::captured(site, &site.busybox, name);
             let row = Row::new(format!("`run`, config {name}"), Target::Ahead);
-            bench.compare(row, |side| run_without_floor(site, side, &config));
+            bench.compare(row, |side| run_runtime(site, side, &config));
         }
     });
 }
@@ -139,8 +135,8 @@ pub fn large_configs(bench: &mut Bench, site: &Site) {
             let [first, second] =
                 names.map(|name| Row::new(format!("`run`, {name}"), Target::Ahead));
             let second = second.scales(&first, 10.0).effort(Effort::SINGLE);
-            bench.compare(first, |side| run_without_floor(site, side, &small));
-            bench.compare(second, |side| run_without_floor(site, side, &large));
+            bench.compare(first, |side| run_runtime(site, side, &small));
+            bench.compare(second, |side| run_runtime(site, side, &large));
         }
     });
 }
@@ -156,14 +152,13 @@ pub fn life(container: &Container) -> [f64; 4] {
 }
 
 fn run<'a>(site: &Site, side: Side, config: &Value) -> Option<Trial<'a>> {
-    match side {
-        Side::Bwrap => bare_bwrap(site, config),
-        Side::Floor => Floor::of(config).trial(site),
-        _ => run_without_floor(site, side, config),
+    match arguments_for(site, side, config) {
+        Some(args) => Driver::new(site.program(side)).runs(move |driver| driver.command(&args)),
+        None => run_runtime(site, side, config),
     }
 }
 
-fn run_without_floor<'a>(site: &Site, side: Side, config: &Value) -> Option<Trial<'a>> {
+fn run_runtime<'a>(site: &Site, side: Side, config: &Value) -> Option<Trial<'a>> {
     let container = Container::new(&site.runtime(side)?, config);
     trial(move || {
         let elapsed = container.run();
@@ -172,13 +167,17 @@ fn run_without_floor<'a>(site: &Site, side: Side, config: &Value) -> Option<Tria
     })
 }
 
-fn bare_bwrap<'a>(site: &Site, config: &Value) -> Option<Trial<'a>> {
-    let args = bare_arguments(config);
-    Driver::new(site.program(Side::Bwrap)).runs(move |bwrap| bwrap.command(&args))
+/// For the sides that are no runtime, and so take arguments in place of a config.
+pub fn arguments_for(site: &Site, side: Side, config: &Value) -> Option<Vec<String>> {
+    match side {
+        Side::Bwrap => Some(bare_arguments(config)),
+        Side::Floor => Some(Floor::of(config).arguments(site)),
+        Side::Runbw | Side::Crun | Side::Runc => None,
+    }
 }
 
 /// For bubblewrap with the config's root and new namespaces, `/proc` and `/dev`, and nothing else.
-pub fn bare_arguments(config: &Value) -> Vec<String> {
+fn bare_arguments(config: &Value) -> Vec<String> {
     let root = config["root"]["path"].as_str().unwrap();
     let mut args = ["--as-pid-1", "--bind", root, "/", "--proc", "/proc", "--dev", "/dev"]
         .map(String::from)

@@ -68,7 +68,7 @@ impl ToRuntime {
     }
 
     fn report(&self, report: &Report) -> Result<()> {
-        self.0.send(report, &[])
+        self.report_with(report, &[])
     }
 
     fn report_with(&self, report: &Report, fds: &[BorrowedFd]) -> Result<()> {

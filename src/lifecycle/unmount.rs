@@ -7,12 +7,12 @@
 use std::fs::File;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use rustix::mount::{UnmountFlags, unmount};
 
 use crate::config::namespaces::Kind;
-use crate::host::child::{Child, Exit};
+use crate::host::child::Child;
 use crate::process::namespaces;
 use crate::state::{AttachedRoot, Container, Store};
 
@@ -58,11 +58,6 @@ fn unmount_or_leave(container: &Container, own: u64, neighbours: &[Container]) -
 /// A namespace that is gone took its mounts along.
 fn in_namespace(path: &Path, work: impl FnOnce() -> Result<()>) -> Result<()> {
     let Ok(namespace) = File::open(path) else { return Ok(()) };
-    let exit = Child::fork(|| {
-        let joined = namespaces::join(Kind::Mount, &namespace).is_ok();
-        (joined && work().is_err()).into()
-    })?
-    .wait()?;
-    ensure!(exit == Exit::Code(0), "it {exit} in the namespace {path:?}");
-    Ok(())
+    Child::run(|| namespaces::join(Kind::Mount, &namespace).map_or(Ok(()), |()| work()))
+        .with_context(|| format!("in the namespace {path:?}"))
 }
