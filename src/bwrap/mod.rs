@@ -7,7 +7,6 @@ pub mod courier;
 pub mod env;
 pub mod scaffold;
 
-use std::convert::Infallible;
 use std::ffi::CString;
 use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
@@ -16,9 +15,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow};
-use nix::sched::{CloneFlags, unshare};
-use rustix::mount::{MountPropagationFlags, mount_bind_recursive, mount_change, mount_move};
-use rustix::process::{Resource, Rlimit, chdir, chroot, setrlimit};
 
 use self::amend::Amendments;
 use self::command::{COURIER_FD, ENV_FD, INSTALL, Sandbox, USER_NAMESPACE_FD};
@@ -27,13 +23,14 @@ use crate::config::env::Env;
 use crate::host::channel::Channel;
 use crate::host::child::{Child, Exit};
 use crate::host::procfs::Procfs;
-use crate::sys::process::Strings;
-use crate::{log, sys};
+use crate::log;
+use crate::sys::spawn::Spawn;
 
 /// A running bwrap, which is killed if this is dropped.
 pub struct Bwrap {
     path: PathBuf,
     monitor: Child,
+    spawn: &'static Spawn,
     errors: PipeReader,
     /// Where the `Delivery` arrives.
     pub courier: Channel,
@@ -69,11 +66,12 @@ impl Bwrap {
         }
         // Only root can prepare for it. Anyone else pivots, which isolates no less.
         let no_pivot = no_pivot && user_namespace.is_none();
-        let monitor = Child::spawn_group(|| become_bwrap(&words, &fds, no_pivot))?;
-        drop(fds);
+        let (pid, spawn) = Spawn::start(words, fds, no_pivot).context("start a process")?;
+        let monitor = Child::adopt_group(pid);
+        monitor.nudge_away();
         // If bwrap stops reading, `finish` finds out why.
         let _ = env_writer.write_all(&env::to_arguments(env));
-        Ok(Self { path, monitor, errors, courier })
+        Ok(Self { path, monitor, spawn, errors, courier })
     }
 
     /// Waits until nothing of bwrap is left. An init in an `inner_user_namespace` cannot take the
@@ -93,35 +91,13 @@ impl Bwrap {
         if exit == Exit::Code(0) {
             return passed_on;
         }
+        if let Some(errno) = self.spawn.failure() {
+            return Err(errno).with_context(|| format!("run {:?}", self.path));
+        }
         let mut said = String::new();
         (&self.errors).take(4096).read_to_string(&mut said).ok();
         Err(explain_failure(&self.path, exit, said.trim()))
     }
-}
-
-fn become_bwrap(words: &[CString], fds: &[(OwnedFd, RawFd)], no_pivot: bool) -> Result<Infallible> {
-    sys::fd::arrange(fds, 3)?;
-    // A dump would hold the environment.
-    setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
-    // bwrap refuses to run with capabilities unless it is root.
-    rustix::thread::clear_ambient_capability_set()?;
-    if no_pivot {
-        cover_initramfs().context("--no-pivot")?;
-    }
-    let no_env = Strings::from_iter([]);
-    Err(sys::process::exec(&words[0], &words.into(), &no_env))
-        .with_context(|| format!("run {:?}", words[0]))
-}
-
-/// bwrap always pivots, which an initramfs forbids. A bind of it, moved on top, allows it.
-fn cover_initramfs() -> Result<()> {
-    unshare(CloneFlags::CLONE_NEWNS)?;
-    let slave = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
-    mount_change("/", slave)?;
-    mount_bind_recursive("/", "/tmp")?;
-    chdir("/tmp")?;
-    mount_move(".", "/")?;
-    Ok(chroot(".")?)
 }
 
 /// Asking for the version costs as much as a container, so it is done only after a failure.

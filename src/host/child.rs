@@ -7,7 +7,7 @@ use std::io::{Read, Write};
 use anyhow::{Context, Result, bail};
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
-use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use crate::host::pidfd::PidFd;
 use crate::{log, sys};
@@ -28,6 +28,11 @@ pub enum Exit {
 impl Child {
     pub fn adopt(pid: Pid) -> Self {
         Self { pid, leads_group: false, reaped: false }
+    }
+
+    /// For one that leads a group of its own: unless it succeeds, the others end with it.
+    pub fn adopt_group(pid: Pid) -> Self {
+        Self { pid, leads_group: true, reaped: false }
     }
 
     pub fn fork(child: impl FnOnce() -> i32) -> Result<Self> {
@@ -59,17 +64,27 @@ impl Child {
         returned.transpose().map(|_| spawned)
     }
 
-    /// As `spawn`, for a child that starts others: unless it succeeds, they end with it.
+    /// As `spawn`, for a child that is to lead a group.
     pub fn spawn_group(child: impl FnOnce() -> Result<Infallible>) -> Result<Self> {
-        let mut spawned = Self::spawn(|| {
+        let spawned = Self::spawn(|| {
             process::setpgid(None, None).map_err(Into::into).and_then(|()| child())
         })?;
-        spawned.leads_group = true;
-        Ok(spawned)
+        Ok(Self::adopt_group(spawned.release()))
     }
 
     pub fn pid(&self) -> Pid {
         self.pid
+    }
+
+    /// A new child may be left to queue behind its busy parent while another processor idles.
+    /// This moves it once, and leaves it free to come back.
+    pub fn nudge_away(&self) {
+        let Ok(allowed) = sched_getaffinity(None) else { return };
+        let mut others = allowed;
+        others.unset(this_cpu());
+        if sched_setaffinity(Some(self.pid), &others).is_ok() {
+            let _ = sched_setaffinity(Some(self.pid), &allowed);
+        }
     }
 
     pub fn wait(&mut self) -> Result<Exit> {
@@ -107,12 +122,16 @@ impl Drop for Child {
         if !self.reaped {
             // It dies sooner on this processor, which is about to be free, than on a sleeping one.
             let mut here = CpuSet::new();
-            here.set(sched_getcpu().min(CpuSet::MAX_CPU - 1));
+            here.set(this_cpu());
             let _ = sched_setaffinity(Some(self.pid), &here);
             let _ = process::kill_process(self.pid, Signal::KILL);
             let _ = self.wait();
         }
     }
+}
+
+fn this_cpu() -> usize {
+    sched_getcpu().min(CpuSet::MAX_CPU - 1)
 }
 
 impl Exit {

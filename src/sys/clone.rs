@@ -45,7 +45,7 @@ pub fn idle_in_new_user_namespace() -> Result<Pid> {
     }
     let parent = ptr::without_provenance_mut(process::getpid().as_raw_pid() as usize);
     // SAFETY: the child touches no memory but its own stack: rustix calls the kernel directly.
-    unsafe { start_beside(idle, parent, libc::CLONE_NEWUSER) }
+    unsafe { start_beside(idle, parent, libc::CLONE_FILES | libc::CLONE_NEWUSER) }
 }
 
 /// A child that waits until this process, which `own` names, is dead, and then runs this program
@@ -63,19 +63,19 @@ pub fn exec_again_after(own: BorrowedFd, args: Vec<CString>) -> Result<Pid> {
     let given = Box::into_raw(Box::new(Watch(own, Strings::from(&*args.leak()))));
     // SAFETY: while this process lives, the child writes to no memory but its own stack. After,
     // it relies on none that could have been left half changed, as the heap's may be.
-    unsafe { start_beside(watch, given.cast(), 0) }
+    unsafe { start_beside(watch, given.cast(), libc::CLONE_FILES) }
 }
 
 /// # Safety
 ///
-/// `work` runs beside this thread, with the same memory, thread-local data and descriptors.
-unsafe fn start_beside(
+/// `work` runs beside this thread, with the same memory and thread-local data.
+pub(super) unsafe fn start_beside(
     work: extern "C" fn(*mut c_void) -> c_int,
     argument: *mut c_void,
     flags: c_int,
 ) -> Result<Pid> {
     let stack = Box::leak(Box::<[u128]>::new_uninit_slice(STACK_WORDS / 8));
-    let flags = flags | libc::CLONE_VM | libc::CLONE_FILES | libc::SIGCHLD;
+    let flags = flags | libc::CLONE_VM | libc::SIGCHLD;
     // SAFETY: the stack is the child's for good. The rest is the caller's promise.
     let pid = unsafe { libc::clone(work, stack.as_mut_ptr_range().end.cast(), flags, argument) };
     Pid::from_raw(check(pid)? as i32).ok_or(Errno::SRCH)

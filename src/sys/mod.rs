@@ -15,6 +15,7 @@ pub mod namespace;
 pub mod process;
 pub mod resolver;
 pub mod signal;
+pub mod spawn;
 
 use rustix::io::{Errno, Result};
 
@@ -24,4 +25,9 @@ fn check(returned: impl Into<i64>) -> Result<i64> {
         -1 => Err(Errno::from_raw_os_error(nix::errno::Errno::last_raw())),
         value => Ok(value),
     }
+}
+
+/// For a call made directly, which leaves `errno` alone.
+fn check_direct(returned: std::result::Result<usize, syscalls::Errno>) -> Result<usize> {
+    returned.map_err(|errno| Errno::from_raw_os_error(errno.into_raw()))
 }

@@ -6,8 +6,9 @@ use std::ptr;
 
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
+use syscalls::{Sysno, syscall};
 
-use super::check;
+use super::{check, check_direct};
 
 /// Runs `child` in a copy of this process, which exits with the code it returns.
 pub fn fork(child: impl FnOnce() -> i32) -> Result<Pid> {
@@ -50,8 +51,8 @@ impl<'a> From<&'a [CString]> for Strings<'a> {
 /// Returns only if the program could not be started.
 pub fn exec(path: &CStr, args: &Strings, env: &Strings) -> Errno {
     // SAFETY: both arrays end in a null pointer, and point to strings that outlive them.
-    let returned = unsafe { libc::execve(path.as_ptr(), args.as_ptr(), env.as_ptr()) };
-    check(returned).expect_err("execve returns only to fail")
+    let returned = unsafe { syscall!(Sysno::execve, path.as_ptr(), args.as_ptr(), env.as_ptr()) };
+    check_direct(returned).expect_err("execve returns only to fail")
 }
 
 /// As `exec`, for an open file and with an empty environment.

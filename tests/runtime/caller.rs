@@ -182,6 +182,16 @@ fn bwrap_that_is_missing_or_too_old_is_named_with_what_to_install() {
     });
 }
 
+#[test]
+fn bwrap_that_cannot_be_run_is_named_with_the_cause() {
+    test(BOTH, |host| {
+        let broken = host.write_program("broken", "not a program");
+        let run = host.bundle("c").sh("true").run().env("RUNBW_BWRAP", &broken);
+        run.fails(&format!("run {broken:?}: exec format error"));
+        host.assert_nothing_left();
+    });
+}
+
 /// Gives the bundle `c` to a user of the test's own, since a quota of keys belongs to a uid across
 /// namespaces. Returns a way to call programs as that user.
 fn user_with_own_quota(host: &Host, uid: u32) -> impl Fn() -> Call {
