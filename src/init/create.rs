@@ -43,6 +43,7 @@ pub fn run(runtime: &ToRuntime, mut plan: Plan, mut fds: Fds) -> Result<Infallib
     let gate = Waiting::from(fds.take_one()?);
     report_birth(runtime, &creation, &procfs)?;
 
+    attributes::shed_callers_affinity();
     let ids = Ids::of_self(&procfs)?;
     ids.check(&plan.process.user)?;
     ids.become_set_up_user()?;

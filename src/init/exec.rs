@@ -37,6 +37,9 @@ pub fn run(runtime: &ToRuntime, mut visit: Visit, mut fds: Fds) -> Result<Infall
     let permit = runtime.be_reborn(&visit.namespaces, cgroup_namespace)?;
     runtime.report(&Report::Born)?;
 
+    if affinity.initial.0.is_empty() {
+        attributes::shed_callers_affinity();
+    }
     attributes::set_affinity(&affinity.r#final)?;
     ids.become_set_up_user()?;
     let root = Root::current()?;

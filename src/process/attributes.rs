@@ -55,6 +55,13 @@ pub fn apply(process: &Process, confinement: &Confinement) -> Result<()> {
     Ok(())
 }
 
+/// For a process in its cgroup. An engine that is pinned to a few processors must not pin its
+/// containers to them.
+pub fn shed_callers_affinity() {
+    // As under runc, a caller whose seccomp profile forbids this still gets a container.
+    let _ = sys::attributes::allow_all_cpus();
+}
+
 pub fn set_affinity(cpus: &NumberList) -> Result<()> {
     if cpus.0.is_empty() {
         return Ok(());

@@ -13,6 +13,14 @@ pub fn set_scheduler(attributes: &libc::sched_attr) -> Result<()> {
     check(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0) }).map(drop)
 }
 
+/// The kernel narrows this to the cpuset. rustix's set would end at 1,024 processors.
+pub fn allow_all_cpus() -> Result<()> {
+    let all = [u64::MAX; 128];
+    // SAFETY: the kernel reads at most the size that it is given.
+    check(unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, size_of_val(&all), &all) })
+        .map(drop)
+}
+
 pub fn set_io_priority(class: u32, level: u32) -> Result<()> {
     const WHO_PROCESS: u32 = 1;
     // SAFETY: takes integers only.

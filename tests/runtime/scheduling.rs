@@ -71,6 +71,25 @@ fn memory_policy_is_set() {
 }
 
 #[test]
+fn callers_cpu_affinity_does_not_pass_to_the_container() {
+    test(BOTH, |host| {
+        let show = status_of("Cpus_allowed_list");
+        let all = host.sh(&show).ok();
+        let Some((_, last)) = all.rsplit_once(['-', ',']) else {
+            return skip("one CPU");
+        };
+        let mut one = rustix::thread::CpuSet::new();
+        one.set(last.parse().unwrap());
+        rustix::thread::sched_setaffinity(None, &one).unwrap();
+        assert_eq!(host.sh(&show).ok(), last);
+
+        let container = host.bundle("c").sh(&format!("{show}; exec sleep 1000")).start();
+        container.output.wait_for(&all);
+        assert_eq!(container.exec(&[], &show).ok(), all);
+    });
+}
+
+#[test]
 fn cpu_affinity_applies_to_exec_alone() {
     test(BOTH, |host| {
         let show = status_of("Cpus_allowed_list");
