@@ -44,7 +44,7 @@ pub fn run(runtime: &ToRuntime, mut plan: Plan, mut fds: Fds) -> Result<Infallib
     report_birth(runtime, &creation, &procfs)?;
 
     attributes::shed_callers_affinity();
-    let ids = Ids::of_self(&procfs)?;
+    let ids = if plan.real_root { Ids::of_real_root() } else { Ids::of_self(&procfs)? };
     ids.check(&plan.process.user)?;
     ids.become_set_up_user()?;
     // These two take their owner and their root from the process that makes them.

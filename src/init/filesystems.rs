@@ -1,5 +1,4 @@
-//! Making mounts that are attached nowhere yet. It happens while the host's file system is still
-//! in view, which a new proc or sysfs requires, and while bwrap is at work.
+//! Making mounts that are attached nowhere yet.
 
 use std::ffi::CString;
 use std::os::fd::OwnedFd;
@@ -7,7 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rustix::fs::CWD;
+use rustix::fs::{CWD, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 use rustix::mount::{self as kernel, FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags};
 
@@ -25,6 +24,12 @@ use crate::sys::mount::{Change, Depth};
 /// The kernel's own, whose options are short and name no path.
 fn is_virtual(fs_type: &str) -> bool {
     matches!(fs_type, "proc" | "sysfs" | "devpts" | "mqueue" | "cgroup2")
+}
+
+/// Whether a file system must be made while the host's is in view. Most take paths on the host, and
+/// a user namespace gets a new proc or sysfs only where it can see a whole one already.
+pub fn needs_host(fs_type: &str, plan: &Plan) -> bool {
+    !is_virtual(fs_type) || !plan.real_root
 }
 
 pub fn is_on_disk(fs_type: &str, source: &str) -> bool {
@@ -46,30 +51,44 @@ pub fn make_mount_namespace() -> Result<()> {
     Ok(sys::mount::change(root, Depth::Recursive, Sharing::Slave.change())?)
 }
 
-pub fn make(
+/// For a file system that `needs_host`.
+pub fn make_on_host(
     fs_type: &str,
     source: &str,
     options: &MountOptions,
     plan: &Plan,
     ids: &Ids,
 ) -> Result<OwnedFd> {
-    let mut data = options.data.clone();
-    if fs_type == "devpts" {
-        // Every engine asks for the group tty, which one mapped id does not have.
-        let gid = |option: &str| option.strip_prefix("gid=")?.parse().ok();
-        data.retain(|option| gid(option).is_none_or(|gid| maps_container_id(&ids.maps.gid, gid)));
-    }
     if !is_virtual(fs_type) {
         return make_with_paths(fs_type, source, options, plan);
     }
-    let label = if fs_type == "devpts" { &*plan.root.mount_label } else { "" };
-    match (make_virtual(fs_type, source, options.attributes, &data, label), fs_type) {
-        (Ok(mount), "mqueue") => label_file(mount, &plan.root.mount_label),
-        (Err(error), _) if error.downcast_ref() == Some(&Errno::PERM) => {
-            borrow_from_host(fs_type, options.attributes, plan).unwrap_or(Err(error))
-        }
-        (result, _) => result,
+    let mut options = options.clone();
+    if fs_type == "devpts" {
+        // Every engine asks for the group tty, which one mapped id does not have.
+        let gid = |option: &str| option.strip_prefix("gid=")?.parse().ok();
+        let is_mapped = |gid| maps_container_id(&ids.maps.gid, gid);
+        options.data.retain(|option| gid(option).is_none_or(is_mapped));
     }
+    make_labelled(fs_type, source, &options, &plan.root.mount_label).or_else(|error| {
+        let is_refused = error.downcast_ref() == Some(&Errno::PERM);
+        let borrowed = is_refused.then(|| borrow_from_host(fs_type, options.attributes, plan));
+        borrowed.flatten().unwrap_or(Err(error))
+    })
+}
+
+/// One of the kernel's own file systems, with the label if it takes one.
+pub fn make_labelled(
+    fs_type: &str,
+    source: &str,
+    options: &MountOptions,
+    label: &str,
+) -> Result<OwnedFd> {
+    let as_option = if fs_type == "devpts" { label } else { "" };
+    let mount = make_virtual(fs_type, source, options.attributes, &options.data, as_option)?;
+    if fs_type == "mqueue" && !label.is_empty() {
+        label_top(&mount, label).context("linux.mountLabel")?;
+    }
+    Ok(mount)
 }
 
 /// A user namespace cannot mount the file system of a namespace that it does not own. The host's
@@ -166,13 +185,9 @@ fn needs_label(label: &str, data: &[String]) -> bool {
 }
 
 /// An mqueue takes no label as an option.
-fn label_file(mount: OwnedFd, label: &str) -> Result<OwnedFd> {
-    if !label.is_empty() {
-        let (path, flags) = (crate::host::procfs::path_of(&mount), rustix::fs::XattrFlags::empty());
-        rustix::fs::setxattr(path, "security.selinux", label.as_bytes(), flags)
-            .context("linux.mountLabel")?;
-    }
-    Ok(mount)
+fn label_top(mount: &OwnedFd, label: &str) -> rustix::io::Result<()> {
+    let top = rustix::fs::openat(mount, ".", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+    rustix::fs::fsetxattr(top, "security.selinux", label.as_bytes(), XattrFlags::empty())
 }
 
 pub fn private_proc() -> Result<Procfs> {

@@ -38,14 +38,14 @@ pub fn attach(
         (_, Some(Source::Hierarchies(all, own))) => {
             tmpfs::attach_cgroups(root, plan, &all, &own, label)?
         }
-        (_, Some(Source::Mount(mount))) => {
-            if plan.shows_kernel() {
-                refuse_symlink(root, destination)?;
-            }
-            let mount =
-                park(&mount).and_then(|()| sys::mount::clone(mount, "", Depth::Recursive))?;
-            sys::mount::attach(&mount, mount_point(root, destination, Entry::Directory)?)?;
-            mount
+        (_, Some(Source::Mount(early))) => {
+            let copy =
+                park(&early).and_then(|()| sys::mount::clone(early, "", Depth::Recursive))?;
+            attach_file_system(root, plan, copy)?
+        }
+        (Origin::FileSystem { fs_type, source }, None) => {
+            let mount = filesystems::make_labelled(fs_type, source, options, label)?;
+            attach_file_system(root, plan, mount)?
         }
         (_, None) => bail!("its source was not prepared"),
     };
@@ -87,6 +87,14 @@ pub fn mount_point(root: &Root, destination: &ContainerPath, entry: Entry) -> Re
 pub fn identity(file: impl AsFd) -> rustix::io::Result<(u64, u64)> {
     let status = fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID | StatxFlags::INO)?;
     Ok((status.stx_mnt_id, status.stx_ino))
+}
+
+fn attach_file_system(root: &Root, plan: &MountPlan, mount: OwnedFd) -> Result<OwnedFd> {
+    if plan.shows_kernel() {
+        refuse_symlink(root, &plan.destination)?;
+    }
+    sys::mount::attach(&mount, mount_point(root, &plan.destination, Entry::Directory)?)?;
+    Ok(mount)
 }
 
 fn attach_bind(root: &Root, plan: &MountPlan, tree: OwnedFd) -> Result<OwnedFd> {

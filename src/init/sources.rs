@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use rustix::fs::CWD;
 
-use super::filesystems::{self, clone_from_host};
+use super::filesystems::{self, clone_from_host, needs_host};
 use crate::cgroup::{Hierarchy, TOP, View};
 use crate::config::devices::{Device, DeviceKind};
 use crate::config::ids::IdMaps;
@@ -67,8 +67,9 @@ impl Sources {
         for (index, mount) in plan.root.mounts.iter().enumerate() {
             let source = match (&mount.origin, view) {
                 _ if self.mounts.contains_key(&index) => continue,
-                (Origin::FileSystem { fs_type, source }, _) => {
-                    filesystems::make(fs_type, source, &mount.options, plan, ids).map(Source::Mount)
+                (Origin::FileSystem { fs_type, source }, _) if needs_host(fs_type, plan) => {
+                    filesystems::make_on_host(fs_type, source, &mount.options, plan, ids)
+                        .map(Source::Mount)
                 }
                 (Origin::Cgroup, Some(view)) => clone_cgroups(view, mount.options.attributes, plan),
                 _ => continue,

@@ -32,6 +32,8 @@ const KEEP_GROUPS: &str = "run.oci.keep_original_groups";
 pub struct Plan {
     pub bundle: PathBuf,
     pub namespaces: Namespaces,
+    /// Whether init is root of the machine, which no user namespace limits.
+    pub real_root: bool,
     pub root: RootPlan,
     pub hostname: Text,
     pub domainname: Text,
@@ -63,6 +65,7 @@ impl Plan {
         require_selinux("linux.mountLabel", &config.linux.mount_label)?;
         let plan = Self {
             bundle: bundle.dir.clone(),
+            real_root: caller.real_root && !namespaces.has(Kind::User),
             namespaces,
             root,
             hostname: config.hostname.clone(),

@@ -28,6 +28,13 @@ impl Ids {
         })
     }
 
+    /// What `of_self` would read in the machine's own user namespace.
+    pub fn of_real_root() -> Self {
+        let all = || vec![IdRange { container: 0, host: 0, size: u32::MAX }];
+        let maps = IdMaps { uid: all(), gid: all() };
+        Self { maps, can_set_groups: true, callers: (0, getegid().as_raw()) }
+    }
+
     /// The caller's own id may have no mapping here, and could then create no file.
     pub fn become_set_up_user(&self) -> Result<()> {
         kernel::set_keep_capabilities(true)?;
