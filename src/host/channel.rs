@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
@@ -87,6 +88,8 @@ impl Channel {
         let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::WAITALL;
+        // A wait in `recvmsg` is also woken, in vain, each time that the other end reads.
+        let _ = poll(&mut [PollFd::new(self, PollFlags::IN)], None);
         let header = retry_on_intr(|| {
             recvmsg(&self.0, &mut [IoSliceMut::new(&mut length)], &mut control, flags)
         });

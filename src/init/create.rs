@@ -51,13 +51,13 @@ pub fn run(runtime: &ToRuntime, mut plan: Plan, mut fds: Fds) -> Result<Infallib
     namespaces::make_new(&plan.namespaces, &[Kind::Ipc, Kind::Cgroup])?;
     set_names(&plan)?;
     sources.make_file_systems(&plan, &ids, creation.cgroup_view.as_ref())?;
-    runtime.await_proceed()?;
 
-    let delivered = enter_scaffold(runtime, courier, &creation.amendments, &ids, &procfs)?;
+    let delivered = enter_scaffold(runtime, courier, &plan, &creation.amendments, &ids, &procfs)?;
     plan.process.env = complete_environment(&delivered, &creation)?;
     // In a mount namespace that others share, a mark would be on them too.
     let marks = if plan.namespaces.is_new(Kind::Mount) { &creation.tags[..] } else { &[] };
     let rootfs = Rootfs::assemble(&plan.root, sources, marks)?;
+    runtime.await_proceed()?;
     run_creation_hooks(runtime, &plan, &creation, &rootfs)?;
     write_sysctls(&plan, &procfs)?;
     attributes::request_labels(&plan.process, &procfs)?;
@@ -116,16 +116,17 @@ fn set_names(plan: &Plan) -> Result<()> {
 fn enter_scaffold(
     runtime: &ToRuntime,
     courier: Option<Channel>,
+    plan: &Plan,
     amendments: &Amendments,
     ids: &Ids,
     procfs: &Procfs,
 ) -> Result<Vec<u8>> {
-    let left = procfs.file("self/ns/mnt", OFlags::RDONLY)?;
+    let is_the_hosts = plan.real_root && !filesystems::need_mount_namespace(plan);
+    let left = (!is_the_hosts).then(|| procfs.file("self/ns/mnt", OFlags::RDONLY)).transpose()?;
     let Delivery { mount_namespace, root, environment } =
         Delivery::receive(courier.as_ref().unwrap_or(&runtime.0))?;
     pivot::enter_scaffold(mount_namespace, root)?;
-    runtime.report_with(&Report::Discard, &[left.as_fd()])?;
-    drop(left);
+    left.map_or(Ok(()), |left| runtime.report_with(&Report::Discard, &[left.as_fd()]))?;
     match courier {
         None => {}
         Some(_) if amendments.shortcuts.is_empty() => amendments.apply()?,
