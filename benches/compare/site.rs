@@ -7,7 +7,10 @@ use std::{
     sync::Arc,
 };
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::{
+    fs::{Advice, fadvise},
+    process::{Resource, Rlimit, getrlimit, setrlimit},
+};
 use tempfile::TempDir;
 
 use crate::{
@@ -49,9 +52,13 @@ impl Site {
         let floor = compile(&host.dir.join("floor"), floor::SOURCE);
         fs::write(host.dir.join("courier"), floor::COURIER).unwrap();
         let peer = |name| fixture(&format!("peers/bin/{name}"));
+        let programs = [copy, peer("crun"), peer("runc"), "/usr/bin/bwrap".into(), floor];
+        let libraries =
+            fs::read_dir(fixture("peers/lib")).unwrap().map(|file| file.unwrap().path());
+        programs.iter().cloned().chain(libraries).filter(|path| path.is_file()).for_each(uncache);
         Self {
             dir: host.dir.clone(),
-            programs: [copy, peer("crun"), peer("runc"), "/usr/bin/bwrap".into(), floor],
+            programs,
             cgroup: host.cgroup.clone(),
             busybox: busybox.rootfs,
             debian: debian.rootfs,
@@ -90,6 +97,14 @@ impl Site {
             versions.join(", ")
         )
     }
+}
+
+/// Has the file read from disk anew. One that was just written is cached in larger pieces, which map
+/// faster, and that would favour runbw by about 3%.
+fn uncache(path: PathBuf) {
+    let file = fs::File::open(path).unwrap();
+    file.sync_all().unwrap();
+    fadvise(file, 0, None, Advice::DontNeed).unwrap();
 }
 
 /// Makes a static `program` from C.

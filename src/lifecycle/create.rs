@@ -84,14 +84,14 @@ fn make(order: &Order, mut bundle: Bundle, claim: &mut Claim) -> Result<(Record,
     init.channel.send(&creation, &[gate::build(dir)?.as_fd()])?;
 
     let (mut born, network) = init.await_birth()?;
-    // Meanwhile, the process assembles its root.
     record.first_process = Identity::of(&born.pidfd)?;
     dir.save_record(&record)?;
-    dir.save_template(&record, &template)?;
     move_network_devices(&bundle.config, network)?;
-    bwrap.finish(&creation.amendments, plan.namespaces.inner_user(), &init.channel)?;
     init.proceed()?;
 
+    // Meanwhile, the process assembles its root.
+    dir.save_template(&record, &template)?;
+    bwrap.finish(&creation.amendments, plan.namespaces.inner_user(), &init.channel)?;
     let starts_at_once = starts_at_once(order, &plan, &template);
     if starts_at_once {
         // From here on, a signal may be meant for the program.
