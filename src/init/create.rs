@@ -51,13 +51,13 @@ pub fn run(runtime: &ToRuntime, mut plan: Plan, mut fds: Fds) -> Result<Infallib
     namespaces::make_new(&plan.namespaces, &[Kind::Ipc, Kind::Cgroup])?;
     set_names(&plan)?;
     sources.make_file_systems(&plan, &ids, creation.cgroup_view.as_ref())?;
+    runtime.await_proceed()?;
 
     let delivered = enter_scaffold(runtime, courier, &plan, &creation.amendments, &ids, &procfs)?;
     plan.process.env = complete_environment(&delivered, &creation)?;
     // In a mount namespace that others share, a mark would be on them too.
     let marks = if plan.namespaces.is_new(Kind::Mount) { &creation.tags[..] } else { &[] };
     let rootfs = Rootfs::assemble(&plan.root, sources, marks)?;
-    runtime.await_proceed()?;
     run_creation_hooks(runtime, &plan, &creation, &rootfs)?;
     write_sysctls(&plan, &procfs)?;
     attributes::request_labels(&plan.process, &procfs)?;

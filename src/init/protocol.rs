@@ -6,8 +6,8 @@
 //!    ── Permit ────────────────▶ is reborn as ──────────▶
 //!    ── Creation ────────────────────────────────────────▶  with the gate
 //!    ◀───────────────────────────────────────── Born ─────  its pid rides on the message
+//!    ── Proceed ─────────────────────────────────────────▶  its pid is in the state
 //!    ◀────────────────────────────────────── Discard ─────  if it left a namespace of its own
-//!    ── Proceed ─────────────────────────────────────────▶  its pid is stored, and bwrap gone
 //!    ◀──────────────────────────── Mounted, Attaching ────  if the config calls for it
 //!    ── Proceed ─────────────────────────────────────────▶
 //!    ◀──────────────────────────── Terminal, Listener ────  if there is one

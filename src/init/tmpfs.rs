@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{self, AtFlags, Dir, FileType, Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
+use rustix::mount::{MoveMountFlags, move_mount};
 
 use super::filesystems::make_virtual;
 use super::mounts::{mount_point, park};
@@ -57,7 +58,7 @@ pub fn attach_cgroups(
         let own = sys::mount::clone(hosts, dir.strip_prefix(TOP)?, Depth::Recursive)
             .with_context(|| format!("bind {dir:?}"))?;
         fs::mkdirat(&top, name, Mode::from_raw_mode(0o755))?;
-        sys::mount::attach(own, open(&top, name, OFlags::PATH)?)?;
+        move_mount(own, "", &top, name, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
         for controller in name.split(',').filter(|controller| *controller != name) {
             fs::symlinkat(name, &top, controller)?;
         }
