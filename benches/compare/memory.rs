@@ -71,6 +71,7 @@ pub fn rows(bench: &mut Bench, site: &Site) {
 /// The most KiB that the processes made by `work` held together.
 ///
 /// They share one CPU with the sampler, which outranks them, so they stand still while it looks.
+/// The container's own process is the exception: every runtime frees it of its caller's affinity.
 pub fn peak(work: impl FnOnce() -> f64 + Send) -> f64 {
     let others = processes().collect();
     let mut cpu = CpuSet::new();

@@ -24,7 +24,7 @@ use crate::host::channel::Channel;
 use crate::host::child::{Child, Exit};
 use crate::host::procfs::Procfs;
 use crate::log;
-use crate::sys::spawn::Spawn;
+use crate::sys::spawn::{Failure, Spawn};
 
 /// A running bwrap, which is killed if this is dropped.
 pub struct Bwrap {
@@ -74,29 +74,37 @@ impl Bwrap {
         Ok(Self { path, monitor, spawn, errors, courier })
     }
 
-    /// Waits until nothing of bwrap is left. An init in an `inner_user_namespace` cannot take the
-    /// delivery itself, so first this passes it on.
-    pub fn finish(
-        mut self,
+    /// For an init in a `user_namespace` below bwrap's, which cannot take the delivery itself.
+    pub fn pass_on(
+        self,
         amendments: &Amendments,
-        inner_user_namespace: Option<BorrowedFd>,
+        user_namespace: Option<BorrowedFd>,
         init: &Channel,
-    ) -> Result<()> {
-        let passed_on = inner_user_namespace.map_or(Ok(()), |namespace| {
-            amendments.apply_for(namespace, Delivery::receive(&self.courier)?, init)
-        });
+    ) -> Result<Self> {
+        let pass_on = |to| amendments.apply_for(to, Delivery::receive(&self.courier)?, init);
+        match user_namespace.map_or(Ok(()), pass_on) {
+            Ok(()) => Ok(self),
+            // bwrap's own failure is the cause, if there is one.
+            Err(error) => self.finish().and(Err(error)),
+        }
+    }
+
+    /// Waits until nothing of bwrap is left.
+    pub fn finish(mut self) -> Result<()> {
         // If init has failed, the courier must not wait for a reader.
         drop(self.courier);
-        let exit = self.monitor.wait()?;
-        if exit == Exit::Code(0) {
-            return passed_on;
+        match (self.monitor.wait()?, self.spawn.failure()) {
+            (Exit::Code(0), _) => Ok(()),
+            (_, Some(Failure::NoPivot(errno))) => {
+                Err(errno).context("--no-pivot: move / by way of /tmp")
+            }
+            (_, Some(Failure::Exec(errno))) => Err(errno).context(format!("run {:?}", self.path)),
+            (exit, None) => {
+                let mut said = String::new();
+                (&self.errors).take(4096).read_to_string(&mut said).ok();
+                Err(explain_failure(&self.path, exit, said.trim()))
+            }
         }
-        if let Some(errno) = self.spawn.failure() {
-            return Err(errno).with_context(|| format!("run {:?}", self.path));
-        }
-        let mut said = String::new();
-        (&self.errors).take(4096).read_to_string(&mut said).ok();
-        Err(explain_failure(&self.path, exit, said.trim()))
     }
 }
 

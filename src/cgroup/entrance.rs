@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::Pid;
 
 use super::hierarchy::{self, Version};
+use super::top::Top;
 use super::{Cgroup, files};
 
 /// The ways into a cgroup that avoid the kernel's global lock for moving a process.
@@ -26,10 +27,11 @@ impl Cgroup {
                 .with_context(|| format!("--cgroup {sub_cgroup:?}"))?;
         }
         let mut entrance = Entrance { unified: None, tasks: Vec::new() };
+        let top = Top::open();
         for (hierarchy, below) in self.hierarchies.iter().zip(below) {
             let dir = hierarchy.dir.join(below);
             match hierarchy.version() {
-                Version::V1 => entrance.tasks.push(files::open_to_write(&dir, "tasks")?.into()),
+                Version::V1 => entrance.tasks.push(top.open_to_write(&dir.join("tasks"))?),
                 Version::V2 => entrance.unified = Some(files::open_dir(&dir)?),
             }
         }

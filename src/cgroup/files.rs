@@ -42,7 +42,7 @@ pub fn write_each(
     })
 }
 
-pub fn open_to_write(dir: &Path, file: &str) -> Result<File> {
+fn open_to_write(dir: &Path, file: &str) -> Result<File> {
     let path = dir.join(file);
     File::options().write(true).open(&path).with_context(|| format!("open {path:?}"))
 }

@@ -16,6 +16,7 @@ mod oom;
 mod settings;
 mod stats;
 mod systemd;
+mod top;
 mod tree;
 mod undo;
 mod update;
@@ -33,6 +34,7 @@ use crate::host::mountinfo::MountTable;
 use devices::Policy;
 use hierarchy::{Layout, Version};
 use systemd::Scope;
+use top::Top;
 
 pub use entrance::Entrance;
 pub use hierarchy::{Hierarchy, TOP};
@@ -117,9 +119,9 @@ impl Cgroup {
             let dir = self.dir("name=systemd").context("systemd's own hierarchy is not mounted")?;
             ensure!(tree::pids(dir)?.contains(&first), "systemd could not start {scope}");
         }
-        let mut is_new = true;
+        let (top, mut is_new) = (Top::open(), true);
         for hierarchy in &self.hierarchies {
-            is_new &= tree::make(hierarchy)?;
+            is_new &= tree::make(&top, hierarchy)?;
         }
         if self.version == Version::V2 {
             tree::enable_controllers(self.main_dir())?;
@@ -130,7 +132,9 @@ impl Cgroup {
         limits::Writer::for_create(self, is_new).set(resources, policy.as_ref())?;
         // On v1, systemd has just removed the directory of each controller that has no limit.
         if self.version == Version::V1 && self.scope.is_some() {
-            self.hierarchies.iter().try_for_each(|hierarchy| tree::make(hierarchy).map(drop))?;
+            self.hierarchies
+                .iter()
+                .try_for_each(|hierarchy| tree::make(&top, hierarchy).map(drop))?;
         }
         Ok(())
     }

@@ -15,15 +15,16 @@ use rustix::process::Pid;
 
 use super::files;
 use super::hierarchy::{Hierarchy, TOP};
+use super::top::Top;
 use crate::log;
 
 /// Processes that are still there after this long are not dying, but another container's.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 /// Returns whether the directory is new.
-pub fn make(hierarchy: &Hierarchy) -> Result<bool> {
+pub fn make(top: &Top, hierarchy: &Hierarchy) -> Result<bool> {
     let dir = &hierarchy.dir;
-    let is_new = make_dir(dir).with_context(|| format!("create cgroup {dir:?}"))?;
+    let is_new = make_dir(top, dir).with_context(|| format!("create cgroup {dir:?}"))?;
     if hierarchy.has("cpuset") {
         for file in ["cpuset.cpus", "cpuset.mems"] {
             if is_new { inherit(dir, file) } else { own_or_inherited(dir, file) }?;
@@ -32,10 +33,10 @@ pub fn make(hierarchy: &Hierarchy) -> Result<bool> {
     Ok(is_new)
 }
 
-fn make_dir(dir: &Path) -> rustix::io::Result<bool> {
-    let mkdir = || rustix::fs::mkdir(dir, 0o755.into());
+fn make_dir(top: &Top, dir: &Path) -> rustix::io::Result<bool> {
+    let mkdir = || top.make_dir(dir);
     let made = match (mkdir(), dir.parent()) {
-        (Err(Errno::NOENT), Some(parent)) => make_dir(parent).and_then(|_| mkdir()),
+        (Err(Errno::NOENT), Some(parent)) => make_dir(top, parent).and_then(|_| mkdir()),
         (made, _) => made,
     };
     made.map(|()| true).or_else(|errno| if errno == Errno::EXIST { Ok(false) } else { Err(errno) })
@@ -119,9 +120,9 @@ fn subtree(top: &Path) -> Result<Vec<PathBuf>> {
 
 /// Returns whether the cgroup is gone; it is not if processes go on living in it.
 pub fn remove(hierarchies: &[Hierarchy]) -> Result<bool> {
-    let start = Instant::now();
+    let (top, start) = (Top::open(), Instant::now());
     for Hierarchy { dir, .. } in hierarchies {
-        while !remove_dir(dir)? && !remove_subtree(dir)? {
+        while !remove_dir(&top, dir)? && !remove_subtree(&top, dir)? {
             if start.elapsed() > PATIENCE {
                 log::debug(format_args!("cgroup {dir:?} stays: it still has processes"));
                 return Ok(false);
@@ -132,15 +133,15 @@ pub fn remove(hierarchies: &[Hierarchy]) -> Result<bool> {
     Ok(true)
 }
 
-fn remove_subtree(top: &Path) -> Result<bool> {
-    if !pids(top)?.is_empty() {
+fn remove_subtree(top: &Top, dir: &Path) -> Result<bool> {
+    if !pids(dir)?.is_empty() {
         return Ok(false);
     }
-    subtree(top)?.iter().rev().try_fold(true, |gone, dir| Ok(gone && remove_dir(dir)?))
+    subtree(dir)?.iter().rev().try_fold(true, |gone, dir| Ok(gone && remove_dir(top, dir)?))
 }
 
-fn remove_dir(dir: &Path) -> Result<bool> {
-    match rustix::fs::rmdir(dir) {
+fn remove_dir(top: &Top, dir: &Path) -> Result<bool> {
+    match top.remove_dir(dir) {
         Ok(()) | Err(Errno::NOENT | Errno::NODEV) => Ok(true),
         Err(Errno::BUSY) => Ok(false),
         // Whatever kept `create` from making it also stops `rmdir` before it looks.

@@ -41,7 +41,7 @@ pub fn run(runtime: &ToRuntime, mut plan: Plan, mut fds: Fds) -> Result<Infallib
     let permit = runtime.be_reborn(&plan.namespaces, cgroup_namespace)?;
     let Received { message: creation, mut fds, .. } = runtime.receive::<Creation>()?;
     let gate = Waiting::from(fds.take_one()?);
-    report_birth(runtime, &creation, &procfs)?;
+    report_birth(runtime, &plan, &creation, &procfs)?;
 
     attributes::shed_callers_affinity();
     let ids = if plan.real_root { Ids::of_real_root() } else { Ids::of_self(&procfs)? };
@@ -51,13 +51,13 @@ pub fn run(runtime: &ToRuntime, mut plan: Plan, mut fds: Fds) -> Result<Infallib
     namespaces::make_new(&plan.namespaces, &[Kind::Ipc, Kind::Cgroup])?;
     set_names(&plan)?;
     sources.make_file_systems(&plan, &ids, creation.cgroup_view.as_ref())?;
-    runtime.await_proceed()?;
 
     let delivered = enter_scaffold(runtime, courier, &plan, &creation.amendments, &ids, &procfs)?;
     plan.process.env = complete_environment(&delivered, &creation)?;
     // In a mount namespace that others share, a mark would be on them too.
     let marks = if plan.namespaces.is_new(Kind::Mount) { &creation.tags[..] } else { &[] };
     let rootfs = Rootfs::assemble(&plan.root, sources, marks)?;
+    runtime.await_proceed()?;
     run_creation_hooks(runtime, &plan, &creation, &rootfs)?;
     write_sysctls(&plan, &procfs)?;
     attributes::request_labels(&plan.process, &procfs)?;
@@ -86,19 +86,22 @@ fn enter_namespaces(plan: &Plan, procfs: &Procfs) -> Result<Option<OwnedFd>> {
         namespaces::make_new(all, &[Kind::Network])?;
     }
     namespaces::make_new(all, &[Kind::Uts, Kind::Pid, Kind::Time])?;
-    if all.is_new(Kind::Network) {
-        Netlink::open()?.bring_up_loopback()?;
-    }
     time_offsets.map_or(Ok(()), |file| namespaces::write_time_offsets(all, file))?;
     Ok(cgroup_namespace)
 }
 
-fn report_birth(runtime: &ToRuntime, creation: &Creation, procfs: &Procfs) -> Result<()> {
-    if !creation.wants_netlink {
-        return runtime.report(&Report::Born);
-    }
-    let (socket, namespace) = (Netlink::open()?, procfs.file("self/ns/net", OFlags::RDONLY)?);
-    runtime.report_with(&Report::Born, &[socket.as_fd(), namespace.as_fd()])
+fn report_birth(
+    runtime: &ToRuntime,
+    plan: &Plan,
+    creation: &Creation,
+    procfs: &Procfs,
+) -> Result<()> {
+    let has_work = plan.namespaces.is_new(Kind::Network) || creation.gets_net_devices;
+    let socket = has_work.then(Netlink::open).transpose()?;
+    let namespace = || procfs.file("self/ns/net", OFlags::RDONLY);
+    let namespace = creation.gets_net_devices.then(namespace).transpose()?;
+    let fds = socket.iter().map(AsFd::as_fd).chain(namespace.iter().map(AsFd::as_fd));
+    runtime.report_with(&Report::Born, &fds.collect::<Vec<_>>())
 }
 
 fn set_names(plan: &Plan) -> Result<()> {

@@ -6,8 +6,8 @@
 //!    ── Permit ────────────────▶ is reborn as ──────────▶
 //!    ── Creation ────────────────────────────────────────▶  with the gate
 //!    ◀───────────────────────────────────────── Born ─────  its pid rides on the message
-//!    ── Proceed ─────────────────────────────────────────▶  its pid is in the state
 //!    ◀────────────────────────────────────── Discard ─────  if it left a namespace of its own
+//!    ── Proceed ─────────────────────────────────────────▶  its pid is stored, its network up
 //!    ◀──────────────────────────── Mounted, Attaching ────  if the config calls for it
 //!    ── Proceed ─────────────────────────────────────────▶
 //!    ◀──────────────────────────── Terminal, Listener ────  if there is one
@@ -73,7 +73,7 @@ pub struct Creation {
     pub tags: Vec<Tag>,
     pub hook_state: Option<State>,
     pub listen_fds: bool,
-    pub wants_netlink: bool,
+    pub gets_net_devices: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -81,7 +81,7 @@ pub struct Proceed;
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// With a netlink socket and the network namespace, if they are wanted.
+    /// With a netlink socket if there is a network to set up, and its namespace if it gets devices.
     Born,
     Mounted,
     /// About to attach the root in a mount namespace that outlives the container.

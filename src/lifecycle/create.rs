@@ -84,14 +84,15 @@ fn make(order: &Order, mut bundle: Bundle, claim: &mut Claim) -> Result<(Record,
     init.channel.send(&creation, &[gate::build(dir)?.as_fd()])?;
 
     let (mut born, network) = init.await_birth()?;
+    // Meanwhile, the process assembles its root.
     record.first_process = Identity::of(&born.pidfd)?;
     dir.save_record(&record)?;
-    move_network_devices(&bundle.config, network)?;
+    set_up_network(&bundle.config, &plan, network)?;
+    let bwrap = bwrap.pass_on(&creation.amendments, plan.namespaces.inner_user(), &init.channel)?;
     init.proceed()?;
 
-    // Meanwhile, the process assembles its root.
     dir.save_template(&record, &template)?;
-    bwrap.finish(&creation.amendments, plan.namespaces.inner_user(), &init.channel)?;
+    bwrap.finish()?;
     let starts_at_once = starts_at_once(order, &plan, &template);
     if starts_at_once {
         // From here on, a signal may be meant for the program.
@@ -169,11 +170,14 @@ fn start_init(
     Ok(init)
 }
 
-fn move_network_devices(config: &Config, mut fds: Fds) -> Result<()> {
-    if config.linux.net_devices.is_empty() {
-        return Ok(());
+fn set_up_network(config: &Config, plan: &Plan, fds: Fds) -> Result<()> {
+    let mut fds = fds.rest();
+    let Some(inside) = fds.next().map(Netlink::from) else { return Ok(()) };
+    if plan.namespaces.is_new(Kind::Network) {
+        inside.bring_up_loopback()?;
     }
-    let (host, inside, namespace) = (Netlink::open()?, fds.take_one()?.into(), fds.take_one()?);
+    let Some(namespace) = fds.next() else { return Ok(()) };
+    let host = Netlink::open()?;
     config.linux.net_devices.iter().try_for_each(|(name, device)| {
         let new_name = if device.name.0.is_empty() { name } else { &device.name };
         host.move_link(&name.0, &new_name.0, &inside, namespace.as_fd())

@@ -121,7 +121,7 @@ impl<'a> Preparation<'a> {
             tags: template.tags.clone(),
             hook_state: has_hooks.then(|| record.oci_state(ContainerState::Created)),
             listen_fds: self.order.options.activation.is_some(),
-            wants_netlink: !self.config.linux.net_devices.is_empty(),
+            gets_net_devices: !self.config.linux.net_devices.is_empty(),
         })
     }
 

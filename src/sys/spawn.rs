@@ -4,7 +4,7 @@
 use std::convert::Infallible;
 use std::ffi::{CString, c_int, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 
 use rustix::io::{Errno, Result};
 use rustix::mount::{MountPropagationFlags, mount_bind_recursive, mount_change, mount_move};
@@ -20,7 +20,14 @@ pub struct Spawn {
     /// Open in the child's own table, whatever the runtime closes.
     places: Vec<(BorrowedFd<'static>, RawFd)>,
     no_pivot: bool,
-    failure: AtomicI32,
+    errno: AtomicI32,
+    failed_to_cover: AtomicBool,
+}
+
+/// What kept the process from its exec.
+pub enum Failure {
+    NoPivot(Errno),
+    Exec(Errno),
 }
 
 impl Spawn {
@@ -34,7 +41,7 @@ impl Spawn {
             // SAFETY: it points to the leaked `Spawn` below.
             let spawn = unsafe { &*spawn.cast::<Spawn>() };
             let Err(errno) = spawn.exec();
-            spawn.failure.store(errno.raw_os_error(), Ordering::Release);
+            spawn.errno.store(errno.raw_os_error(), Ordering::Release);
             1
         }
         // SAFETY: only the child uses these, and it gets its copies while `fds` is alive.
@@ -46,17 +53,20 @@ impl Spawn {
             no_env: Strings::from_iter([]),
             places: fds.iter().map(|(fd, number)| (borrow(fd), *number)).collect(),
             no_pivot,
-            failure: AtomicI32::new(0),
+            errno: AtomicI32::new(0),
+            failed_to_cover: AtomicBool::new(false),
         }));
         let argument = std::ptr::from_ref(spawn).cast_mut().cast();
-        // SAFETY: the child calls the kernel directly, and writes only to its stack and `failure`.
+        // SAFETY: the child calls the kernel directly, and writes only to its stack and the atomics.
         Ok((unsafe { super::clone::start_beside(run, argument, 0) }?, spawn))
     }
 
-    /// Once the process has ended: what kept it from its exec.
-    pub fn failure(&self) -> Option<Errno> {
-        let errno = self.failure.load(Ordering::Acquire);
-        (errno != 0).then(|| Errno::from_raw_os_error(errno))
+    /// For a process that has ended.
+    pub fn failure(&self) -> Option<Failure> {
+        let errno = self.errno.load(Ordering::Acquire);
+        let is_cover = self.failed_to_cover.load(Ordering::Relaxed);
+        let failure = if is_cover { Failure::NoPivot } else { Failure::Exec };
+        (errno != 0).then(|| failure(Errno::from_raw_os_error(errno)))
     }
 
     fn exec(&self) -> Result<Infallible> {
@@ -67,7 +77,8 @@ impl Spawn {
         // bwrap refuses to run with capabilities unless it is root.
         clear_ambient_capability_set()?;
         if self.no_pivot {
-            cover_initramfs()?;
+            cover_initramfs()
+                .inspect_err(|_| self.failed_to_cover.store(true, Ordering::Relaxed))?;
         }
         Err(exec(&self.words[0], &self.args, &self.no_env))
     }

@@ -6,7 +6,10 @@ use crate::prelude::*;
 
 /// Each reason, with the beginnings of its tests' names.
 const DIFFERENCES: &[(&str, &[&str])] = &[
-    ("runbw goes through bubblewrap.", &["secrets::bwrap_", "caller::bwrap_"]),
+    (
+        "runbw goes through bubblewrap.",
+        &["secrets::bwrap_", "caller::bwrap_", "mounts::no_pivot_that_cannot"],
+    ),
     ("runc has no `explain`.", &["explain::"]),
     (
         "A secret need not be in config.json: `-e` and `--env-file` take it from the caller.",

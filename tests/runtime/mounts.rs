@@ -534,6 +534,18 @@ fn no_pivot_gives_the_same_root_and_mounts() {
 }
 
 #[test]
+fn no_pivot_that_cannot_be_prepared_is_named() {
+    test(ROOT, |host| {
+        host.bundle("c").sh("true").save();
+        // The kernel mounts on no directory that has been deleted.
+        let script =
+            "mkdir gone; mount --bind gone /tmp; rmdir gone; $RUNTIME run --no-pivot -b c c";
+        host.sh(&format!("unshare -m sh -ec '{script}'")).fails("--no-pivot: ");
+        host.assert_nothing_left();
+    });
+}
+
+#[test]
 fn exec_finds_the_root_of_a_container_that_did_not_pivot() {
     test(BOTH, |host| {
         let mut bundle = host.bundle("c");
