@@ -70,14 +70,18 @@ fn memory_policy_is_set() {
     });
 }
 
+/// The list of the CPUs that the caller may use, and the last of them.
+fn several_cpus(host: &Host) -> Option<(String, String)> {
+    let all = host.sh(&status_of("Cpus_allowed_list")).ok();
+    let last = all.rsplit_once(['-', ','])?.1.to_owned();
+    Some((all, last))
+}
+
 #[test]
 fn callers_cpu_affinity_does_not_pass_to_the_container() {
     test(BOTH, |host| {
         let show = status_of("Cpus_allowed_list");
-        let all = host.sh(&show).ok();
-        let Some((_, last)) = all.rsplit_once(['-', ',']) else {
-            return skip("one CPU");
-        };
+        let Some((all, last)) = several_cpus(host) else { return skip("one CPU") };
         let mut one = rustix::thread::CpuSet::new();
         one.set(last.parse().unwrap());
         rustix::thread::sched_setaffinity(None, &one).unwrap();
@@ -93,13 +97,10 @@ fn callers_cpu_affinity_does_not_pass_to_the_container() {
 fn cpu_affinity_applies_to_exec_alone() {
     test(BOTH, |host| {
         let show = status_of("Cpus_allowed_list");
-        let all = host.sh(&show).ok();
-        let Some((_, last)) = all.rsplit_once(['-', ',']) else {
-            return skip("one CPU");
-        };
+        let Some((all, last)) = several_cpus(host) else { return skip("one CPU") };
         let mut bundle = host.bundle("c");
         let container = bundle
-            .set("/process/execCPUAffinity/final", last)
+            .set("/process/execCPUAffinity/final", &last)
             .sh(&format!("{show}; exec sleep 1000"))
             .start();
         container.output.wait_for(&all);
