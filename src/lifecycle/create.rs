@@ -170,13 +170,16 @@ fn start_init(
     Ok(init)
 }
 
-fn set_up_network(config: &Config, plan: &Plan, fds: Fds) -> Result<()> {
-    let mut fds = fds.rest();
-    let Some(inside) = fds.next().map(Netlink::from) else { return Ok(()) };
-    if plan.namespaces.is_new(Kind::Network) {
+fn set_up_network(config: &Config, plan: &Plan, mut fds: Fds) -> Result<()> {
+    let is_new = plan.namespaces.is_new(Kind::Network);
+    let gets_devices = !config.linux.net_devices.is_empty();
+    let Some(inside) = fds.take_if(is_new || gets_devices)?.map(Netlink::from) else {
+        return Ok(());
+    };
+    if is_new {
         inside.bring_up_loopback()?;
     }
-    let Some(namespace) = fds.next() else { return Ok(()) };
+    let Some(namespace) = fds.take_if(gets_devices)? else { return Ok(()) };
     let host = Netlink::open()?;
     config.linux.net_devices.iter().try_for_each(|(name, device)| {
         let new_name = if device.name.0.is_empty() { name } else { &device.name };
